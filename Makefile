@@ -1,0 +1,27 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: example test lint typecheck
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+example: $(VENV)/installed
+	mkdir -p build
+	$(BIN)/onnxc docs/example.onnxtxt --target-opset 8 --check -o build/example.opset8.onnx
+
+test: $(VENV)/installed
+	$(BIN)/pytest --quiet --numprocesses=auto
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy cannot follow pyproject.toml's package-dir, so lay the package out in links.
+typecheck: $(VENV)/installed
+	rm -rf build/typecheck && mkdir -p build/typecheck/onnxc
+	ln -s "$(CURDIR)"/compiler/* "$(CURDIR)"/passes "$(CURDIR)"/lowering build/typecheck/onnxc
+	$(BIN)/mypy

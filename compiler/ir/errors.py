@@ -1,0 +1,30 @@
+"""The two ways in which work on one operator ends early."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxc.ir.graph import Value
+
+
+class MalformedError(Exception):
+    """The operator contradicts its specification, whatever the target."""
+
+
+class Decline(Exception):
+    """A rule does not apply. With a reason it tells the user why; without, it is just not its case.
+
+    `shape_of` and `value_of` name a value whose shape, or data, the rule would need to know.
+    """
+
+    def __init__(
+        self, reason: str = "", *, shape_of: Value | None = None, value_of: Value | None = None
+    ) -> None:
+        self.reason, self.shape_of, self.value_of = reason, shape_of, value_of
+
+
+def require(condition: object, reason: str = "") -> None:
+    """Declines the running rule unless the condition holds."""
+    if not condition:
+        raise Decline(reason)

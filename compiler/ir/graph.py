@@ -1,0 +1,208 @@
+"""Values, operators, regions and modules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from onnxc.diagnostics import Log
+from onnxc.ir.dims import Dim
+from onnxc.ir.dtypes import UNDEFINED, DType
+from onnxc.ir.schemas import Formal, Schema
+from onnxc.ir.tensors import Tensor
+from onnxc.ir.types import OPEN, Shape, TensorType, Type
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    import onnx
+
+Bounds: TypeAlias = tuple[Any, Any]
+
+
+class Value:
+    """The result of an operator, an input of a region, or a constant, which belongs to no region.
+
+    Inference fills in what is known beyond the type: `const` if that is all of the data,
+    `elements` for a small integer tensor with symbolic entries, and `bounds` for the least and the
+    greatest entry. A float with bounds holds no NaN.
+    """
+
+    __slots__ = ("bounds", "const", "declared", "elements", "name", "op", "type", "uses")
+
+    def __init__(self, type: Type = OPEN, name: str = "") -> None:
+        self.type, self.name = type, name
+        self.op: Op | None = None
+        self.uses: dict[Op, None] = {}
+        self.const: Tensor | None = None
+        self.elements: tuple[Dim, ...] | None = None
+        self.bounds: Bounds | None = None
+        self.declared: onnx.ValueInfoProto | None = None
+
+    @staticmethod
+    def constant(tensor: Tensor, name: str = "") -> Value:
+        value = Value(TensorType(tensor.dtype, tensor.shape), name)
+        value.const = tensor
+        return value
+
+    @property
+    def is_literal(self) -> bool:
+        return self.op is None and self.const is not None
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype if isinstance(self.type, TensorType) else UNDEFINED
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.type.shape if isinstance(self.type, TensorType) else None
+
+    @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        shape: Any = self.shape
+        return shape if shape is not None and all(type(dim) is int for dim in shape) else None
+
+    def __repr__(self) -> str:
+        return f"%{self.name}: {self.type}"
+
+
+class Origin(NamedTuple):
+    """The source node that an operator is, or helps to replace."""
+
+    operator: str = ""
+    name: str = ""
+    first_output: str = ""
+    doc: str = ""
+    metadata: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def node(self) -> tuple[str, str]:
+        """How diagnostics name it. A node without a name goes by its first output."""
+        return self.operator, self.name or self.first_output
+
+
+class Op:
+    """One operator at one version. An operator of an unknown domain has no schema.
+
+    It is `synthetic` if a rule made it, and `repaired` if it is a source operator with new types.
+    """
+
+    __slots__ = (
+        *("attrs", "domain", "inputs", "kind", "origin"),
+        *("outputs", "regions", "repaired", "schema", "synthetic"),
+    )
+
+    def __init__(
+        self,
+        kind: Schema | str,
+        inputs: Sequence[Value | None],
+        outputs: Sequence[Value | None],
+        attrs: dict[str, Any],
+        origin: Origin,
+        regions: dict[str, Region] | None = None,
+        synthetic: bool = True,
+    ) -> None:
+        self.schema = kind if isinstance(kind, Schema) else None
+        self.kind = kind.kind if isinstance(kind, Schema) else kind
+        self.domain = kind.domain if isinstance(kind, Schema) else kind.rpartition(".")[0]
+        self.inputs, self.outputs, self.attrs = list(inputs), list(outputs), attrs
+        self.origin, self.regions, self.synthetic = origin, regions or {}, synthetic
+        self.repaired = False
+        while self.schema and self.inputs and self.inputs[-1] is None:
+            self.inputs.pop()
+
+    @property
+    def version(self) -> int:
+        return self.schema.version if self.schema else 0
+
+    @property
+    def operands(self) -> list[Value]:
+        """The inputs that are present."""
+        return [value for value in self.inputs if value is not None]
+
+    @property
+    def results(self) -> list[Value]:
+        """The outputs that are present."""
+        return [value for value in self.outputs if value is not None]
+
+    def attr(self, name: str) -> Any:
+        """An attribute or its default. None if there is neither."""
+        if name in self.attrs:
+            return self.attrs[name]
+        return self.schema.defaults.get(name) if self.schema else None
+
+    def input(self, name: str) -> Value | None:
+        """The input that the schema calls `name`. None if it is absent, or this version lacks it."""
+        index = self.schema.positions.get(name) if self.schema else None
+        return self.inputs[index] if index is not None and index < len(self.inputs) else None
+
+    def typed_inputs(self) -> list[tuple[Formal, Value]]:
+        schema = self.schema
+        return [(schema.input(i), v) for i, v in enumerate(self.inputs) if v] if schema else []
+
+    def typed_outputs(self) -> list[tuple[Formal, Value]]:
+        schema = self.schema
+        return [(schema.output(i), v) for i, v in enumerate(self.outputs) if v] if schema else []
+
+    def walk(self) -> Iterator[Op]:
+        """This operator and everything nested in it, the regions' exits included."""
+        yield self
+        for region in self.regions.values():
+            for op in (*region.ops, region.exit):
+                yield from op.walk()
+
+    def __repr__(self) -> str:
+        return repr(self.schema) if self.schema else self.kind
+
+
+class Region:
+    """Operators in the order of execution. The `exit` uses the region's results."""
+
+    __slots__ = ("exit", "inputs", "name", "ops")
+
+    def __init__(
+        self, name: str, inputs: Sequence[Value], ops: list[Op], results: Sequence[Value]
+    ) -> None:
+        self.name, self.inputs, self.ops = name, list(inputs), ops
+        self.exit = Op("return", results, (), {}, Origin())
+
+    @property
+    def results(self) -> list[Value]:
+        return self.exit.operands
+
+    def walk(self) -> Iterator[Op]:
+        """Every operator, at any depth."""
+        for op in self.ops:
+            yield op
+            for region in op.regions.values():
+                yield from region.walk()
+
+
+@dataclass
+class Port:
+    """An output as the model's caller sees it, whichever value ends up there."""
+
+    name: str
+    type: Type
+    declared: onnx.ValueInfoProto
+
+
+@dataclass
+class Module:
+    """A model. `envelope` is its message without the graph's contents: metadata, for lowering."""
+
+    graph: Region
+    outputs: list[Port]
+    opsets: dict[str, int]
+    envelope: onnx.ModelProto
+    defaults: dict[Value, Tensor] = field(default_factory=dict)
+    data_files: list[Path] = field(default_factory=list)
+    path: Path | None = None
+    log: Log = field(default_factory=Log)
+    inferred: bool = False
+
+    def __str__(self) -> str:
+        from onnxc.ir.text import module_text
+
+        return module_text(self)

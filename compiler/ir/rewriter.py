@@ -1,0 +1,89 @@
+"""Every change to a graph's structure goes through here, and keeps the lists of uses true."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from onnxc.ir.graph import Op, Region, Value
+
+
+class Replacement(NamedTuple):
+    """Detached operators, and the values that stand for the outputs of the one they replace."""
+
+    ops: list[Op]
+    values: Sequence[Value | None]
+
+
+def attach(op: Op) -> None:
+    """Records the definitions and uses of an operator, and of all that is nested in it."""
+    for each in op.walk() if op.regions else (op,):
+        for value in each.inputs:
+            if value is not None:
+                value.uses[each] = None
+        for value in each.outputs:
+            if value is not None:
+                value.op = each
+
+
+def detach(op: Op) -> None:
+    for each in op.walk() if op.regions else (op,):
+        for value in each.inputs:
+            if value is not None:
+                value.uses.pop(each, None)
+
+
+def set_inputs(op: Op, inputs: Sequence[Value | None]) -> None:
+    for value in op.operands:
+        value.uses.pop(op, None)
+    op.inputs = list(inputs)
+    for value in op.operands:
+        value.uses[op] = None
+
+
+def redirect(old: Value, new: Value) -> None:
+    """Makes every user of `old` use `new`, which takes over the name if it has none."""
+    for user in old.uses:
+        user.inputs = [new if value is old else value for value in user.inputs]
+    new.uses.update(old.uses)
+    old.uses = {}
+    if not new.name and new.type.key == old.type.key:
+        new.name, new.declared = old.name, old.declared
+
+
+def rewrite(region: Region, visit: Callable[[Op], Replacement | None]) -> None:
+    """Visits the region's own operators in order, and splices in each replacement."""
+    ops: list[Op] = []
+    for op in region.ops:
+        replacement = visit(op)
+        if replacement is None:
+            ops.append(op)
+            continue
+        detach(op)
+        for each in replacement.ops:
+            attach(each)
+        ops += replacement.ops
+        for old, new in zip(op.outputs, replacement.values):
+            if old is not None and new is not None and new is not old:
+                redirect(old, new)
+    region.ops = ops
+
+
+def extend(region: Region, before: list[Op], after: list[Op], results: Sequence[Value]) -> None:
+    """Adds operators at the region's two ends, and sets its results."""
+    for op in before + after:
+        attach(op)
+    region.ops = before + region.ops + after
+    set_inputs(region.exit, results)
+
+
+def remove_dead_code(region: Region) -> None:
+    live: list[Op] = []
+    for op in reversed(region.ops):
+        if any(value is not None and value.uses for value in op.outputs):
+            live.append(op)
+            for inner in op.regions.values():
+                remove_dead_code(inner)
+        else:
+            detach(op)
+    region.ops = live[::-1]

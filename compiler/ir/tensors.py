@@ -1,0 +1,103 @@
+"""Constant data. Large tensors stay in their file until someone asks for the numbers."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
+from threading import Lock
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxc.diagnostics import failure
+from onnxc.ir.dtypes import STRING, Array, DType
+
+_CHUNK = 2**20
+_COMPARED_ELEMENTS = 2**16
+
+
+class OpenFile:
+    """A file that stays open while a tensor needs it, so that replacing it changes nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.stream, self._lock = path, path.open("rb"), Lock()
+        weakref.finalize(self, self.stream.close)
+
+    def read(self, offset: int, length: int) -> bytes:
+        with self._lock:
+            self.stream.seek(offset)
+            data = self.stream.read(length)
+        if len(data) != length:
+            raise failure("file-changed", f"{self.path} was cut short while it was in use")
+        return data
+
+
+class FileRange(NamedTuple):
+    file: OpenFile
+    offset: int
+    length: int
+
+
+class Tensor:
+    """A constant: an array, its raw bytes, a range of a file, or a function that computes it."""
+
+    __slots__ = ("_data", "dtype", "shape")
+
+    def __init__(
+        self,
+        dtype: DType,
+        shape: tuple[int, ...],
+        data: Array | bytes | FileRange | Callable[[], Array],
+    ) -> None:
+        self.dtype, self.shape, self._data = dtype, shape, data
+
+    @staticmethod
+    def of(array: Array) -> Tensor:
+        dtype = DType.of(array.dtype)
+        return Tensor(dtype, array.shape, array.astype(dtype.numpy, copy=False))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return (self.size * self.dtype.bits + 7) // 8
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for small tensors with the same bytes: 0.0 is not -0.0, and NaN is NaN."""
+        if self.size > _COMPARED_ELEMENTS:
+            return self
+        data = tuple(self.array().flat) if self.dtype is STRING else b"".join(self.chunks())
+        return self.dtype, self.shape, data
+
+    def array(self) -> Array:
+        data = self._data
+        if isinstance(data, np.ndarray):
+            return data
+        if callable(data):
+            return data()
+        raw = data if isinstance(data, bytes) else data.file.read(data.offset, data.length)
+        octets = np.frombuffer(raw, np.uint8)
+        if (bits := self.dtype.bits) < 8:
+            stream = np.unpackbits(octets, count=self.size * bits, bitorder="little")
+            octets = np.packbits(stream.reshape(-1, bits), axis=1, bitorder="little")
+        return octets.view(self.dtype.numpy).reshape(self.shape)
+
+    def chunks(self) -> Iterator[bytes]:
+        """The bytes of ONNX's `raw_data`, a piece at a time."""
+        data = self._data
+        if isinstance(data, FileRange):
+            for start in range(0, data.length, _CHUNK):
+                yield data.file.read(data.offset + start, min(_CHUNK, data.length - start))
+        elif isinstance(data, bytes):
+            yield data
+        elif (bits := self.dtype.bits) < 8:
+            octets = self.array().reshape(-1, 1).view(np.uint8)
+            stream = np.unpackbits(octets, axis=1, count=bits, bitorder="little")
+            yield np.packbits(stream, bitorder="little").tobytes()
+        else:
+            yield self.array().tobytes()
