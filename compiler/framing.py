@@ -1,0 +1,93 @@
+"""Swaps the `raw_data` of a serialized model without parsing the rest.
+
+Reading swaps each large one for a short token before protobuf sees it, and writing swaps tokens
+for data. Only the contents of a field change, so protobuf's rules for repeated and merged fields
+hold as they would for the original bytes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from mmap import mmap
+from typing import TypeAlias
+
+from onnxc import limits
+from onnxc.ir.tensors import Tensor
+
+Piece: TypeAlias = bytes | Tensor
+
+_RAW_DATA = "raw_data"
+# For each message on the way to a tensor, the fields that lead there.
+_FIELDS = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node"},
+    "graph": {1: "node", 5: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph"},
+    "tensor": {9: _RAW_DATA},
+}
+_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_MAX_DEPTH = 3 * limits.NESTING_DEPTH + 6
+
+
+class FramingError(ValueError):
+    """The bytes are not a sequence of protobuf fields."""
+
+
+def swap_raw_data(
+    data: bytes | mmap, wanted: Callable[[int, int], bool], swap: Callable[[int, int], Piece]
+) -> list[Piece]:
+    """The model in pieces. Only fields whose range is `wanted` are entered, or swapped."""
+
+    def message(kind: str, position: int, end: int, depth: int) -> list[Piece]:
+        if depth > _MAX_DEPTH:
+            raise FramingError(f"its graphs are nested more than {limits.NESTING_DEPTH} deep")
+        pieces: list[Piece] = []
+        copied = position
+        while position < end:
+            tag, after_tag = _read_varint(data, position, end)
+            start, position = _payload(data, tag & 7, after_tag, end)
+            inner = _FIELDS[kind].get(tag >> 3) if tag & 7 == _DELIMITED else None
+            if inner and wanted(start, position):
+                if inner == _RAW_DATA:
+                    content = [swap(start, position)]
+                else:
+                    content = message(inner, start, position, depth + 1)
+                pieces += [data[copied:after_tag], _varint(total_size(content)), *content]
+                copied = position
+        return [*pieces, data[copied:end]]
+
+    return message("model", 0, len(data), 0)
+
+
+def total_size(pieces: list[Piece]) -> int:
+    return sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
+
+
+def _payload(data: bytes | mmap, wire_type: int, position: int, end: int) -> tuple[int, int]:
+    if wire_type == _VARINT:
+        return position, _read_varint(data, position, end, longest=10)[1]
+    if wire_type == _DELIMITED:
+        length, position = _read_varint(data, position, end)
+    elif wire_type in (_FIXED32, _FIXED64):
+        length = 4 if wire_type == _FIXED32 else 8
+    else:
+        raise FramingError("it is not in protobuf's format")
+    if position + length > end:
+        raise FramingError("it ends in the middle of a field, as a truncated file does")
+    return position, position + length
+
+
+def _read_varint(data: bytes | mmap, position: int, end: int, longest: int = 5) -> tuple[int, int]:
+    """Protobuf gives a tag or a length five bytes at most."""
+    value = 0
+    for count, at in enumerate(range(position, min(position + longest, end))):
+        value |= (data[at] & 0x7F) << 7 * count
+        if data[at] < 0x80:
+            return value, at + 1
+    raise FramingError("it ends in the middle of a number, as a truncated file does")
+
+
+def _varint(value: int) -> bytes:
+    groups = [value >> shift & 0x7F for shift in range(0, max(value.bit_length(), 1), 7)]
+    return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])

@@ -1,0 +1,291 @@
+"""Lifts graphs and nodes, and inlines local functions."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import onnx
+from google.protobuf.message import Message
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
+
+from onnxc import limits
+from onnxc.diagnostics import Log, failure
+from onnxc.ir.graph import Module, Op, Origin, Port, Region, Value
+from onnxc.ir.protos import read_attribute, read_type
+from onnxc.ir.rewriter import attach
+from onnxc.ir.schemas import ML, Schema, qualified, schema_at
+from onnxc.ir.tensors import Tensor
+from onnxc.ir.types import element_dtype
+from onnxc.lifting.ordering import callee, check_inlining, in_order
+from onnxc.lifting.versions import domain_of, misfit, nearest_versions, read_opsets
+from onnxc.lifting.weights import Weights
+
+_Proto = TypeVar("_Proto", bound=Message)
+_GRAPH_METADATA = ("name", "doc_string", "metadata_props", "quantization_annotation")
+_MODEL_CONTENTS = ("graph", "functions", "opset_import", "training_info", "configuration")
+_CONSTANT_TYPES = {"float": np.float32, "int": np.int64, "string": object}
+
+
+@dataclass
+class _Scope:
+    """Where a node stands: in a graph, or in one call of a function."""
+
+    opsets: dict[str, int]
+    values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
+    declared: dict[str, ValueInfoProto] = field(default_factory=dict)
+    arguments: dict[str, _Argument] = field(default_factory=dict)
+    prefix: str = ""
+    depth: int = 0
+
+    def define(self, name: str, value: Value | None) -> None:
+        if name in self.values.maps[0]:
+            raise failure("duplicate-name", f"the value '{name}' is defined twice")
+        self.values[name] = value
+        if value is not None and not value.name:
+            value.name, value.declared = self.prefix + name, self.declared.get(name)
+
+    def find(self, name: str, user: str) -> Value | None:
+        try:
+            return self.values[name] if name else None
+        except KeyError:
+            raise failure(
+                "undefined-name", f"{user} uses '{name}', which nothing defines"
+            ) from None
+
+
+class _Argument(NamedTuple):
+    """An attribute, with the scope in which the names of its graph are meant."""
+
+    proto: AttributeProto
+    scope: _Scope
+
+
+def lift_model(model: onnx.ModelProto, weights: Weights) -> Module:
+    if not model.HasField("graph") or not model.graph.output:
+        raise failure("not-onnx", "the model has no graph, or its graph has no outputs")
+    try:
+        return _Lifter(model, weights).module()
+    except (ValueError, TypeError) as error:  # An unknown element type, or a name that is not text.
+        raise failure("not-onnx", f"the model is damaged: {error}") from None
+
+
+class _Lifter:
+    def __init__(self, model: onnx.ModelProto, weights: Weights) -> None:
+        self.model, self.weights, self.log = model, weights, Log()
+        # Before IR version 3 there were no imports, and so only opset 1.
+        self.opsets = read_opsets(model.opset_import) or ({"": 1} if model.ir_version < 3 else {})
+        self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self.defaults: dict[Value, Tensor] = {}
+        self.nodes = 0
+
+    def module(self) -> Module:
+        model = self.model
+        check_inlining(model.graph, self.functions)
+        graph = self.region(model.graph, _Scope(dict(self.opsets), depth=-1))
+        for value in graph.inputs:
+            if not element_dtype(value.type):
+                raise failure("untyped-input", f"the input '{value.name}' has no type")
+        for op in (*graph.ops, graph.exit):
+            attach(op)
+        if model.training_info:
+            self.log.add("assumption", "training-dropped", "dropped the model's training_info")
+        envelope = _copy(model, lambda name: name not in _MODEL_CONTENTS)
+        envelope.graph.CopyFrom(_copy(model.graph, lambda name: name in _GRAPH_METADATA))
+        ports = [Port(each.name, read_type(each.type), _copy(each)) for each in model.graph.output]
+        files = [file.path for file in self.weights.files.values()]
+        path = self.weights.path
+        return Module(graph, ports, self.opsets, envelope, self.defaults, files, path, self.log)
+
+    def region(self, graph: GraphProto, outer: _Scope) -> Region:
+        declared = _by_name((*graph.value_info, *graph.output, *graph.input))
+        scope = replace(outer, values=outer.values.new_child(), declared=declared)
+        scope.depth += 1
+        if scope.depth > limits.NESTING_DEPTH:
+            raise failure("limit", f"graphs are nested more than {limits.NESTING_DEPTH} deep")
+        tensors = [(t.name, self.weights.tensor(t, t.name)) for t in graph.initializer]
+        for sparse in graph.sparse_initializer:
+            tensors.append((sparse.values.name, self.weights.sparse(sparse, sparse.values.name)))
+
+        # Until IR version 4 every initializer had to be listed, so a listing meant nothing.
+        listed_are_defaults = scope.depth == 0 and self.model.ir_version >= 4
+        initialized = {name for name, _ in tensors}
+        inputs: dict[str, Value] = {}
+        for each in graph.input:
+            if listed_are_defaults or each.name not in initialized:
+                inputs[each.name] = Value(read_type(each.type))
+                scope.define(each.name, inputs[each.name])
+        for name, tensor in tensors:
+            if name in inputs and inputs[name] not in self.defaults:
+                self.defaults[inputs[name]] = tensor
+            else:
+                scope.define(name, Value.constant(tensor))
+
+        ops: list[Op] = []
+        self.body(graph.node, scope, ops)
+        results = [scope.find(each.name, "an output") for each in graph.output]
+        if None in results:
+            raise failure("undefined-name", f"an output of '{graph.name}' has no value")
+        return Region(graph.name, list(inputs.values()), ops, [each for each in results if each])
+
+    def body(self, nodes: Sequence[NodeProto], scope: _Scope, ops: list[Op]) -> None:
+        self.nodes += len(nodes)
+        if self.nodes > 2 * limits.NODES:  # Graphs passed as arguments escape check_inlining.
+            raise failure("limit", f"the model has more than {limits.NODES:,} nodes once inlined")
+        for node in in_order(nodes):
+            user = f"{node.op_type} '{node.name or next(iter(node.output), '')}'"
+            inputs = [scope.find(name, user) for name in node.input]
+            arguments = _arguments(node, scope)
+            outputs: Sequence[Value | None]
+            if self.functions and (function := self.functions.get(callee(node))):
+                outputs = self.call(node, function, inputs, arguments, scope, ops)
+            elif node.op_type == "Constant" and not domain_of(node.domain):
+                outputs = [Value.constant(self.constant(arguments, user))]
+            else:
+                ops.append(self.op(node, inputs, arguments, scope, user))
+                outputs = ops[-1].outputs
+            for name, value in zip(node.output, outputs):
+                if name:
+                    scope.define(name, value)
+
+    def call(
+        self,
+        node: NodeProto,
+        function: FunctionProto,
+        inputs: list[Value | None],
+        arguments: dict[str, _Argument],
+        caller: _Scope,
+        ops: list[Op],
+    ) -> list[Value | None]:
+        if len(inputs) > len(function.input) or len(node.output) > len(function.output):
+            raise failure("malformed", f"a call of '{function.name}' does not fit its signature")
+        opsets = read_opsets(function.opset_import)
+        self.opsets = opsets | self.opsets
+        prefix = f"{caller.prefix}{node.name or function.name}/"
+        declared = _by_name(function.value_info)
+        scope = _Scope(caller.opsets | opsets, ChainMap(), declared, {}, prefix, caller.depth)
+        scope.arguments = {
+            a.name: _Argument(a, scope) for a in function.attribute_proto
+        } | arguments
+        for index, name in enumerate(function.input):
+            scope.define(name, inputs[index] if index < len(inputs) else None)
+        self.body(function.node, scope, ops)
+        outputs = [scope.find(name, f"the function '{function.name}'") for name in function.output]
+        for value, name in zip(outputs, node.output):
+            if value and name and value not in inputs:
+                value.name = caller.prefix + name
+                value.declared = caller.declared.get(name, value.declared)
+        return outputs
+
+    def constant(self, arguments: dict[str, _Argument], user: str) -> Tensor:
+        if len(arguments) == 1:
+            ((name, (proto, _)),) = arguments.items()
+            if name == "value" and proto.type == AttributeProto.TENSOR:
+                return self.weights.tensor(proto.t, user)
+            if name == "sparse_value" and proto.type == AttributeProto.SPARSE_TENSOR:
+                return self.weights.sparse(proto.sparse_tensor, user)
+            if dtype := _CONSTANT_TYPES.get(name.removeprefix("value_").removesuffix("s")):
+                return Tensor.of(np.array(read_attribute(proto), dtype))
+        raise failure("malformed", f"{user} must have exactly one value")
+
+    def op(
+        self,
+        node: NodeProto,
+        inputs: list[Value | None],
+        arguments: dict[str, _Argument],
+        scope: _Scope,
+        user: str,
+    ) -> Op:
+        domain = domain_of(node.domain)
+        if domain not in scope.opsets or "." in node.op_type:
+            reason = f"the model imports no opset of '{domain or 'ai.onnx'}' that could hold it"
+            raise failure("unknown-operator", f"{user} is not an operator: {reason}")
+        kind, names = qualified(domain, node.op_type), list(node.output)
+        origin = Origin(
+            kind,
+            node.name and scope.prefix + node.name,
+            scope.prefix + next(filter(None, names), ""),
+            node.doc_string,
+            tuple((each.key, each.value) for each in node.metadata_props),
+        )
+        schema = None
+        if domain in ("", ML):
+            arguments.pop("consumed_inputs", None)  # A hint to the runtimes of 2017.
+            while names and not names[-1] and kind != "Split":
+                names.pop()
+            schema = self.schema(origin, scope.opsets[domain], arguments, inputs, len(names))
+        attrs, regions = {}, {}
+        for name, (proto, home) in arguments.items():
+            if proto.type == AttributeProto.GRAPH:
+                regions[name] = self.region(proto.g, replace(home, depth=scope.depth))
+            else:
+                attrs[name] = self.attribute(proto, name, schema, user)
+        outputs = [
+            Value() if name or (schema and not schema.output(index).optional) else None
+            for index, name in enumerate(names)
+        ]
+        origin = origin._replace(operator=repr(schema)) if schema else origin
+        return Op(schema or kind, inputs, outputs, attrs, origin, regions, synthetic=False)
+
+    def schema(
+        self,
+        origin: Origin,
+        opset: int,
+        arguments: dict[str, _Argument],
+        inputs: list[Value | None],
+        outputs: int,
+    ) -> Schema | None:
+        """The stamped version, or else the nearest that the node fits. None if there is none."""
+        attributes = {name: argument.proto for name, argument in arguments.items()}
+        stamped = schema_at(origin.operator, opset)
+        fault = misfit(stamped, attributes, inputs, outputs) if stamped else "no such operator"
+        if fault is None:
+            return stamped
+        for schema in nearest_versions(origin.operator, stamped, opset):
+            if misfit(schema, attributes, inputs, outputs) is None:
+                message = f"read {{node}} as {schema}, since it is not valid at opset {opset}"
+                self.log.add("repair", "other-version", message, origin.node)
+                return schema
+        if stamped:
+            self.log.add("invalid", "malformed", "{node} is malformed", origin.node, [fault])
+        return None
+
+    def attribute(self, proto: AttributeProto, name: str, schema: Schema | None, user: str) -> Any:
+        if proto.type == AttributeProto.TENSOR:
+            return self.weights.tensor(proto.t, user)
+        if schema:
+            return read_attribute(proto)
+        if proto.type == AttributeProto.GRAPHS:
+            raise failure("unsupported", f"{user} has a list of graphs, which onnxc cannot carry")
+        opaque = _copy(proto)
+        opaque.name = name
+        return opaque
+
+
+def _arguments(node: NodeProto, scope: _Scope) -> dict[str, _Argument]:
+    """The node's attributes, with references to those of the enclosing function resolved."""
+    found = {}
+    for proto in node.attribute:
+        if not proto.ref_attr_name:
+            found[proto.name] = _Argument(proto, scope)
+        elif proto.ref_attr_name in scope.arguments:
+            found[proto.name] = scope.arguments[proto.ref_attr_name]
+    return found
+
+
+def _by_name(infos: Iterable[ValueInfoProto]) -> dict[str, ValueInfoProto]:
+    return {each.name: _copy(each) for each in infos}
+
+
+def _copy(proto: _Proto, keeps: Any = None) -> _Proto:
+    """A copy that does not keep the whole model alive, of all fields or of those chosen."""
+    copy = type(proto)()
+    if keeps is None:
+        copy.CopyFrom(proto)
+    else:
+        fields = {each.name: value for each, value in proto.ListFields() if keeps(each.name)}
+        copy.MergeFrom(type(proto)(**fields))
+    return copy

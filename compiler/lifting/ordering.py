@@ -1,0 +1,93 @@
+"""Puts nodes in an order of execution, and checks that local functions can be inlined."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from onnx import FunctionProto, GraphProto, NodeProto
+
+from onnxc import limits
+from onnxc.diagnostics import failure
+
+FunctionKey = tuple[str, str, str]
+
+
+def in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
+    """The nodes with each after those that it reads, and otherwise as they came."""
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    edges = [
+        (producers[name], index)
+        for index, node in enumerate(nodes)
+        for name in _reads(node)
+        if name in producers
+    ]
+    if all(producer < consumer for producer, consumer in edges):
+        return nodes
+    labels = [node.name or ",".join(node.output) for node in nodes]
+    return [nodes[i] for i in _sorted(range(len(nodes)), edges, labels, "the graph has a cycle")]
+
+
+def callee(node: NodeProto) -> FunctionKey:
+    return node.domain, node.op_type, node.overload
+
+
+def check_inlining(graph: GraphProto, functions: dict[FunctionKey, FunctionProto]) -> None:
+    """Refuses recursion, and calls that multiply past the limits, before anything is inlined."""
+    keys = list(functions)
+    numbers = {key: number for number, key in enumerate(keys)}
+    bodies = [[numbers.get(callee(node)) for node in _nested(functions[key].node)] for key in keys]
+    edges = [(called, n) for n, body in enumerate(bodies) for called in body if called is not None]
+    names = [name for _, name, _ in keys]
+    sizes: dict[int | None, int] = {None: 1}
+    depths: dict[int | None, int] = {None: 0}
+    order = _sorted(range(len(keys)), edges, names, "functions are recursive") if edges else None
+    for number in order or range(len(keys)):
+        sizes[number] = max(1, sum(sizes[called] for called in bodies[number]))
+        depths[number] = 1 + max((depths[called] for called in bodies[number]), default=0)
+    calls = [numbers.get(callee(node)) for node in _nested(graph.node)]
+    if sum(sizes[called] for called in calls) > limits.NODES:
+        raise failure("limit", f"the model has more than {limits.NODES:,} nodes once it is inlined")
+    if any(depths[called] > limits.CALL_DEPTH for called in calls):
+        raise failure("limit", f"functions call each other more than {limits.CALL_DEPTH} deep")
+
+
+def _sorted(
+    items: range, edges: list[tuple[int, int]], labels: list[str], complaint: str
+) -> list[int]:
+    import networkx  # Half a second, so only for the rare model that needs it.
+
+    graph: Any = networkx.DiGraph()
+    graph.add_nodes_from(items)
+    graph.add_edges_from(edges)
+    try:
+        return list(networkx.lexicographical_topological_sort(graph))
+    except networkx.NetworkXUnfeasible:
+        knot = next((c for c in networkx.strongly_connected_components(graph) if len(c) > 1), None)
+        edges = networkx.find_cycle(graph.subgraph(knot or networkx.nodes_with_selfloops(graph)))
+        cycle = [f"'{labels[edge[0]]}'" for edge in edges]
+        shown = cycle if len(cycle) <= 8 else [*cycle[:8], "..."]
+        raise failure("cycle", f"{complaint}: {' -> '.join([*shown, cycle[0]])}") from None
+
+
+def _subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def _nested(nodes: Iterable[NodeProto], depth: int = 0) -> Iterator[NodeProto]:
+    if depth > limits.NESTING_DEPTH:
+        raise failure("limit", f"graphs are nested more than {limits.NESTING_DEPTH} deep")
+    for node in nodes:
+        yield node
+        for graph in _subgraphs(node):
+            yield from _nested(graph.node, depth + 1)
+
+
+def _reads(node: NodeProto) -> list[str]:
+    names = list(node.input)
+    for graph in _subgraphs(node):
+        own = {each.name for each in graph.input} | {each.name for each in graph.initializer}
+        own.update(name for inner in graph.node for name in inner.output)
+        used = [name for inner in graph.node for name in _reads(inner)]
+        names += [name for name in (*used, *(o.name for o in graph.output)) if name not in own]
+    return names

@@ -1,0 +1,56 @@
+"""Decides which version of which operator a node is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from onnx import AttributeProto, OperatorSetIdProto
+
+from onnxc.diagnostics import failure
+from onnxc.ir.graph import Op, Origin, Value
+from onnxc.ir.schemas import ML, NEWEST_ML_OPSET, NEWEST_OPSET, NEWEST_REVIEWED, Schema, history
+from onnxc.ir.verifier import signature_fault
+
+
+def domain_of(spelling: str) -> str:
+    return "" if spelling == "ai.onnx" else spelling
+
+
+def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    """Where a domain is imported twice, the specification lets the higher version count."""
+    opsets: dict[str, int] = {}
+    for each in imports:
+        domain = domain_of(each.domain)
+        opsets[domain] = max(each.version, opsets.get(domain, 0))
+    for domain, newest in (("", NEWEST_OPSET), (ML, NEWEST_ML_OPSET)):
+        if not 1 <= (version := opsets.get(domain, 1)) <= newest:
+            raise failure(
+                "unknown-opset",
+                f"the model is at opset {version} of {domain or 'ai.onnx'}, "
+                f"and this installation knows 1 to {newest}",
+                f"upgrade {'onnx' if 0 < version <= NEWEST_REVIEWED else 'onnxc'}, "
+                "or export at an older opset",
+            )
+    return opsets
+
+
+def nearest_versions(kind: str, stamped: Schema | None, opset: int) -> list[Schema]:
+    """The operator's other versions, nearest to the model's stamp first."""
+    others = [schema for schema in history(kind) if schema is not stamped and not schema.deprecated]
+    return sorted(others, key=lambda schema: abs(schema.version - opset))
+
+
+def misfit(
+    schema: Schema,
+    attributes: Mapping[str, AttributeProto],
+    inputs: list[Value | None],
+    outputs: int,
+) -> str | None:
+    """Why a node cannot be this version of its operator."""
+    op = Op(schema, inputs, [None] * outputs, dict(attributes), Origin())
+    if fault := signature_fault(op):
+        return fault
+    for name, attribute in attributes.items():
+        if attribute.type != (kind := schema.attributes[name].kind):
+            return f"its attribute '{name}' must be {AttributeProto.AttributeType.Name(kind)}"
+    return None

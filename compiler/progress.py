@@ -1,0 +1,31 @@
+"""Progress on long work. The library reports it; only the command, on a terminal, shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeAlias
+
+Advance: TypeAlias = Callable[[int], None]
+Progress: TypeAlias = Callable[[str, int], AbstractContextManager[Advance]]
+"""Starts a task, given its description and its total."""
+
+
+@contextmanager
+def silent(description: str, total: int) -> Iterator[Advance]:
+    yield lambda _: None
+
+
+@contextmanager
+def on_terminal(description: str, total: int) -> Iterator[Advance]:
+    from rich.console import Console
+    from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
+    from rich.progress import Progress as Bars
+
+    from onnxc.diagnostics import plain
+
+    label = TextColumn("{task.description}", markup=False)
+    columns = label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    with Bars(*columns, console=Console(stderr=True), transient=True) as bars:
+        task = bars.add_task(plain(description), total=total)
+        yield lambda amount: bars.advance(task, amount)

@@ -1,0 +1,177 @@
+"""The target answers one question: is this operator, with these types and attributes, legal?"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import onnx
+
+from onnxc.ir.dtypes import FLOAT, DType
+from onnxc.ir.graph import Op
+from onnxc.ir.schemas import ML, TENSOR_DTYPES, Formal, Schema, history, schema_at
+from onnxc.ir.types import TensorType, Type, element_dtype
+from onnxc.ir.verifier import spell
+from onnxc.target.consumer import DATA, Consumer, Kernel
+from onnxc.target.features import FEATURES
+from onnxc.target.files import current_onnxruntime
+
+_FLOAT_KEY = TensorType(FLOAT).key
+
+
+def release_of(opset: int) -> tuple[int, int]:
+    """The IR version, and the version of ai.onnx.ml, that came with an opset."""
+    row: Any = max(
+        (row for row in onnx.helper.VERSION_TABLE if row[2] <= opset), key=lambda r: r[1:4]
+    )
+    return row[1], row[3]
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    opset: int
+    ir_version: int
+    ml_opset: int
+    consumers: tuple[Consumer, ...] = ()
+    without: frozenset[str] = frozenset()
+    without_types: frozenset[DType] = frozenset()
+    assume_finite: bool = False
+    folds_shapes: bool = False
+    _allowed: dict[tuple[Schema, str], frozenset[str]] = field(default_factory=dict, init=False)
+    _schemas: dict[str, Schema | None] = field(default_factory=dict, init=False)
+
+    @staticmethod
+    def of(opset: int) -> Target:
+        return Target(opset, *release_of(opset))
+
+    def __str__(self) -> str:
+        return " for ".join([f"opset {self.opset}", *(each.name for each in self.consumers)])
+
+    @cached_property
+    def preferred(self) -> Target:
+        """The part of this target that today's onnxruntime runs too. Rules try to stay within it."""
+        current = current_onnxruntime()
+        is_release = any(each.name.startswith("onnxruntime-") for each in self.consumers)
+        if is_release or self.opset > (current.opset or 0):
+            return self
+        return replace(self, consumers=(*self.consumers, current))
+
+    def schema(self, kind: str) -> Schema | None:
+        """The version of an operator that the target has, if it has any."""
+        if kind not in self._schemas:
+            schema = self._in_force(kind)
+            self._schemas[kind] = schema if schema and not self._lack(schema) else None
+        return self._schemas[kind]
+
+    def has(self, kind: str, dtype: DType | None = None) -> bool:
+        """Whether the target has the operator, and takes that type as its data."""
+        if (schema := self.schema(kind)) is None:
+            return False
+        data = next((f for f in schema.inputs if len(f.allowed) > 1), schema.outputs[0])
+        return dtype is None or TensorType(dtype).key in self.allowed(schema, data)
+
+    def holds(self, type: Type) -> bool:
+        """Whether a value of this type can exist at the target at all."""
+        if not isinstance(type, TensorType):
+            first = "Optional" if type.key.startswith("optional") else "SequenceAt"
+            exists = type.key.startswith(("map", "seq(map")) or self.schema(first) is not None
+            return exists and self.holds(TensorType(element_dtype(type)))
+        cast = self._in_force("Cast")
+        assert cast
+        return type.dtype <= DType.COMPLEX128 or type.key in cast.inputs[0].allowed
+
+    def allowed(self, schema: Schema, formal: Formal) -> frozenset[str]:
+        """The types that an input or an output may have."""
+        if (found := self._allowed.get((schema, formal.variable))) is None:
+            found = formal.allowed
+            for kernel in self._kernels(schema):
+                default = kernel.types.get(DATA) if _FLOAT_KEY in formal.allowed else None
+                if (dtypes := kernel.types.get(formal.variable, default)) is not None:
+                    found = frozenset(k for k in found if _within(k, dtypes))
+            self._allowed[schema, formal.variable] = found
+        return found
+
+    def has_kernel(self, op: Op) -> bool:
+        """Whether the consumers run the operator at its own version, whatever the opset is."""
+        schema = op.schema
+        if schema is None or not all(each.kernel(schema) for each in self.consumers):
+            return False
+        typed = op.typed_inputs()
+        return all(value.type.key in self.allowed(schema, formal) for formal, value in typed)
+
+    def avoids(self, op: Op, feature: str) -> bool:
+        """Whether the operator must not be used in this way."""
+        schema = self.schema(op.kind)
+        kernels = self._kernels(schema) if schema else []
+        return any(feature in each.avoid for each in (*self.consumers, *kernels))
+
+    def accepts(self, op: Op) -> bool:
+        if op.schema is not None and op.schema is not self.schema(op.kind):
+            return False
+        return self.objection(op) is None
+
+    def objection(self, op: Op) -> str | None:
+        """Why the operator is not legal as it stands."""
+        if (schema := op.schema) is None:
+            return self._foreign_objection(op)
+        if (in_force := self._in_force(op.kind)) is None:
+            return f"opset {self.ml_opset if op.domain else self.opset} has no {op.kind}"
+        if lack := self._lack(in_force):
+            return lack
+        if in_force is not schema:
+            return f"opset {self.opset} has {in_force}"
+        for formal, value in op.typed_inputs() + op.typed_outputs():
+            key = value.type.key
+            if key not in self.allowed(schema, formal) and element_dtype(value.type):
+                if key not in formal.allowed:
+                    return f"{schema} does not take {spell(key)} as '{formal.name}'"
+                return f"the target has no {schema} kernel for {spell(key)} as '{formal.name}'"
+        for consumer in self.consumers:
+            kernel = consumer.kernel(schema)
+            if kernel and (fault := _kernel_objection(op, kernel, consumer.avoid)):
+                return f"{consumer.name} does not take {op.kind} with {fault}"
+        return None
+
+    def _in_force(self, kind: str) -> Schema | None:
+        schema = schema_at(kind, self.ml_opset if kind.startswith(ML) else self.opset)
+        return None if schema is None or schema.deprecated else schema
+
+    def _lack(self, schema: Schema) -> str | None:
+        if schema.kind in self.without:
+            return f"{schema.kind} is unwanted"
+        lacking = next((each for each in self.consumers if not each.kernel(schema)), None)
+        return lacking and f"{lacking.name} has no {schema} kernel"
+
+    def _kernels(self, schema: Schema) -> list[Kernel]:
+        return [kernel for each in self.consumers if (kernel := each.kernel(schema))]
+
+    def _foreign_objection(self, op: Op) -> str | None:
+        if op.domain in ("", ML):
+            return (
+                f"no version of {op.kind} fits it"
+                if history(op.kind)
+                else "ONNX has no such operator"
+            )
+        if op.kind in self.without:
+            return f"{op.kind} is unwanted"
+        lacking = next((each for each in self.consumers if op.kind not in each.kernels), None)
+        return lacking and f"{lacking.name} does not list this operator of another domain"
+
+
+def _within(key: str, dtypes: frozenset[DType]) -> bool:
+    """A kernel's types speak of tensors. Sequences and the like go by the schema."""
+    return key not in TENSOR_DTYPES or TENSOR_DTYPES[key] in dtypes
+
+
+def _kernel_objection(op: Op, kernel: Kernel, avoid: tuple[str, ...]) -> str | None:
+    for name, values in kernel.attributes.items():
+        if (value := op.attr(name)) is not None and value not in values:
+            return f"{name} = {list(value) if isinstance(value, tuple) else value}"
+    for name in kernel.constant:
+        if (operand := op.input(name)) and not operand.is_literal:
+            return f"an input '{name}' that is not constant"
+    for feature in avoid + kernel.avoid:
+        if FEATURES[feature](op):
+            return feature.replace("-", " ")
+    return None

@@ -1,0 +1,49 @@
+"""What one runtime or toolchain accepts, beyond what the opset says."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnxc.ir.dtypes import DType
+from onnxc.ir.schemas import Schema
+
+DATA = "*"
+"""Stands for every type variable that could be a float: an operator's data, not its indices."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The limits on one operator. What is not mentioned is not limited."""
+
+    types: Mapping[str, frozenset[DType]] = field(default_factory=dict)
+    attributes: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    constant: tuple[str, ...] = ()
+    avoid: tuple[str, ...] = ()
+
+
+ANYTHING = Kernel()
+
+
+@dataclass(frozen=True, eq=False)
+class Consumer:
+    """`kernels` is keyed by `Add`, or by `Add-7` for one version."""
+
+    name: str
+    opset: int | None = None
+    ir_version: int | None = None
+    kernels: Mapping[str, Kernel] = field(default_factory=dict)
+    only_listed: bool = False
+    without: frozenset[str] = frozenset()
+    without_types: frozenset[DType] = frozenset()
+    avoid: tuple[str, ...] = ()
+    inline_weights: bool = False
+    fixed_shapes: bool = False
+
+    def kernel(self, schema: Schema) -> Kernel | None:
+        """None if the consumer lacks this version of the operator."""
+        if schema.kind in self.without:
+            return None
+        listed = self.kernels.get(repr(schema)) or self.kernels.get(schema.kind)
+        return listed or (None if self.only_listed else ANYTHING)

@@ -1,0 +1,1 @@
+"""From the IR to ONNX, through onnxscript, and from there to files."""

@@ -1,0 +1,207 @@
+"""Builds the model's message. Large initializers get their data only when it is written."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+import onnx_ir
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnxscript import TapeBuilder
+
+from onnxc.ir.dtypes import STRING
+from onnxc.ir.graph import Module, Op, Region, Value
+from onnxc.ir.protos import read_type, write_attribute, write_tensor, write_type
+from onnxc.ir.schemas import ML
+from onnxc.ir.tensors import Tensor
+from onnxc.ir.types import TensorType, Type, element_dtype
+from onnxc.lowering.naming import node_names, value_names
+from onnxc.target import Target
+
+_LARGE = 1024
+_NODE_METADATA_SINCE = 10
+_UNLISTED_INITIALIZERS_SINCE = 4
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """A model whose large initializers are empty, and their data by name."""
+
+    model: ModelProto
+    weights: dict[str, Tensor]
+
+    def copy(self) -> tuple[ModelProto, list[tuple[TensorProto, Tensor]]]:
+        """A copy of the model, and its empty initializers with the data that each needs."""
+        model = ModelProto()
+        model.CopyFrom(self.model)
+        tensors = (each for graph in graphs_of(model.graph) for each in graph.initializer)
+        return model, [(t, self.weights[t.name]) for t in tensors if t.name in self.weights]
+
+    def filled(self) -> ModelProto:
+        model, empty = self.copy()
+        for proto, tensor in empty:
+            proto.raw_data = b"".join(tensor.chunks())
+        return model
+
+
+def graphs_of(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.type == AttributeProto.GRAPH:
+                yield from graphs_of(attribute.g)
+
+
+def emit(module: Module, target: Target) -> Skeleton:
+    return _Emitter(module, target).skeleton()
+
+
+class _Emitter:
+    def __init__(self, module: Module, target: Target) -> None:
+        self.module, self.target, self.tape = module, target, TapeBuilder()
+        self.names, self.node_names = value_names(module), node_names(module)
+        self.values = {value: onnx_ir.Value(name=name) for value, name in self.names.items()}
+        self.lists_initializers = target.ir_version < _UNLISTED_INITIALIZERS_SINCE
+        self.constants = _constants_by_region(module.graph, self.lists_initializers)
+        self.weights: dict[str, Tensor] = {}
+        self.domains = {"": target.opset}
+
+    def skeleton(self) -> Skeleton:
+        module, model = self.module, ModelProto()
+        model.CopyFrom(module.envelope)
+        model.ir_version = self.target.ir_version
+        graph = model.graph
+        for value in module.graph.inputs:
+            graph.input.append(_interface(value.name, value.type, value.declared))
+        for value, tensor in module.defaults.items():
+            self.initializer(graph, value.name, tensor)
+        self.region(module.graph, graph)
+        graph.output.extend(_interface(p.name, p.type, p.declared) for p in module.outputs)
+        for tensor_proto in graph.initializer if self.lists_initializers else ():
+            type = write_type(TensorType(tensor_proto.data_type, tuple(tensor_proto.dims)))  # type: ignore[arg-type]
+            graph.input.add(name=tensor_proto.name, type=type)
+        for domain, version in self.domains.items():
+            model.opset_import.add(domain=domain, version=version)
+        return Skeleton(model, self.weights)
+
+    def region(self, region: Region, graph: GraphProto) -> None:
+        graph.name = region.name or "graph"
+        for value in self.constants[region]:
+            assert value.const
+            self.initializer(graph, self.names[value], value.const)
+        results = set(region.results)
+        for op in region.ops:
+            self.node(op, graph.node.add())
+            for value in op.results:
+                if value.declared and value not in results and _still_holds(value):
+                    graph.value_info.append(value.declared)
+                    graph.value_info[-1].name = self.names[value]
+
+    def subgraph(self, region: Region, graph: GraphProto) -> None:
+        self.region(region, graph)
+        for protos, values in ((graph.input, region.inputs), (graph.output, region.results)):
+            for value in values:
+                info = protos.add(name=self.names[value])
+                if value.declared and _still_holds(value):
+                    info.type.CopyFrom(value.declared.type)
+                elif element_dtype(value.type):
+                    info.type.CopyFrom(write_type(value.type))
+
+    def initializer(self, graph: GraphProto, name: str, tensor: Tensor) -> None:
+        if tensor.nbytes < _LARGE or tensor.dtype is STRING:
+            graph.initializer.append(write_tensor(tensor))
+            graph.initializer[-1].name = name
+        else:
+            graph.initializer.add(name=name, data_type=tensor.dtype, dims=tensor.shape)
+            self.weights[name] = tensor
+
+    def node(self, op: Op, proto: NodeProto) -> None:
+        if op.domain:
+            imported = self.target.ml_opset if op.domain == ML else self.module.opsets[op.domain]
+            self.domains[op.domain] = imported
+        outputs = [self.values[v] if v else onnx_ir.Value(name="") for v in op.outputs]
+        self.tape.call_op(
+            op.kind.rpartition(".")[2],
+            [value and self.values[value] for value in op.inputs],
+            {},
+            domain=op.domain,
+            outputs=outputs,
+            name=self.node_names[op] or None,
+        )
+        node: Any = outputs[0].producer()
+        onnx_ir.serde.serialize_node_into(proto, node)
+        # The schema types each attribute; onnxscript would guess from the Python value.
+        proto.attribute.extend(_attribute(op, name) for name in op.attrs)
+        for name, region in op.regions.items():
+            self.subgraph(region, proto.attribute.add(name=name, type=AttributeProto.GRAPH).g)
+        if not op.synthetic:
+            if op.origin.doc:
+                proto.doc_string = op.origin.doc
+            if self.target.ir_version >= _NODE_METADATA_SINCE:
+                for key, text in op.origin.metadata:
+                    proto.metadata_props.add(key=key, value=text)
+
+
+def _attribute(op: Op, name: str) -> AttributeProto:
+    value = op.attrs[name]
+    if isinstance(value, AttributeProto):
+        return value
+    kind = op.schema.attributes[name].kind if op.schema else AttributeProto.TENSOR
+    return write_attribute(name, value, kind)
+
+
+def _constants_by_region(graph: Region, hoist_all: bool) -> dict[Region, list[Value]]:
+    """A constant lives in the only region that uses it, or else in the main graph."""
+    homes: dict[Value, Region] = {}
+    for region in (graph, *(inner for op in graph.walk() for inner in op.regions.values())):
+        for op in region.ops:
+            for value in op.operands:
+                if value.is_literal and (
+                    homes.setdefault(value, region) is not region or hoist_all
+                ):
+                    homes[value] = graph
+    found = defaultdict(list)
+    for value, region in homes.items():
+        found[region].append(value)
+    return found
+
+
+def _still_holds(value: Value) -> bool:
+    """Whether inference bears out every type, rank and size that the source noted for a value."""
+    assert value.declared
+    declared = read_type(value.declared.type, lambda _: -1)
+    if not isinstance(declared, TensorType) or declared.key != value.type.key:
+        return False
+    if declared.shape is None or value.shape is None or len(declared.shape) != len(value.shape):
+        return False
+    dims = value.declared.type.tensor_type.shape.dim
+    return all(
+        noted == found or (noted == -1 and not dim.dim_value)
+        for noted, found, dim in zip(declared.shape, value.shape, dims)
+    )
+
+
+def _interface(name: str, type: Type, declared: ValueInfoProto | None) -> ValueInfoProto:
+    """The source's own declaration, changed only where `type` departs from it."""
+    info = ValueInfoProto()
+    if declared:
+        info.CopyFrom(declared)
+    info.name, written = name, read_type(info.type)
+    if not isinstance(type, TensorType):
+        if written.key != type.key:
+            info.type.CopyFrom(write_type(type))
+        return info
+    tensor = info.type.tensor_type
+    tensor.elem_type = type.dtype
+    if type.shape is not None:
+        if not tensor.HasField("shape") or len(tensor.shape.dim) != len(type.shape):
+            tensor.shape.CopyFrom(onnx.TensorShapeProto(dim=[{}] * len(type.shape)))  # type: ignore[list-item]
+        for dim, size in zip(tensor.shape.dim, type.shape):
+            if isinstance(size, int):
+                dim.dim_value = size
+            else:
+                dim.ClearField("dim_value")
+    return info

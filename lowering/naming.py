@@ -1,0 +1,51 @@
+"""Gives values and nodes names that are unique in the whole model. Source names come first."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from onnxc.ir.graph import Module, Op, Value
+
+
+class _Namespace:
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._suffixes: Counter[str] = Counter()
+
+    def claim(self, wish: str) -> str:
+        name = wish
+        while name in self._taken:
+            self._suffixes[wish] += 1
+            name = f"{wish}_{self._suffixes[wish]}"
+        self._taken.add(name)
+        return name
+
+
+def value_names(module: Module) -> dict[Value, str]:
+    graph, space = module.graph, _Namespace()
+    names = {value: space.claim(value.name) for value in graph.inputs}
+    for port, value in zip(module.outputs, graph.results):
+        if value not in names:
+            names[value] = space.claim(port.name)
+    unnamed: list[tuple[Value, str]] = []
+    for op in graph.walk():
+        inner = [value for region in op.regions.values() for value in region.inputs]
+        for value in (*op.operands, *inner, *op.results):
+            if value in names:
+                continue
+            if value.name:
+                names[value] = space.claim(value.name)
+            else:
+                names[value] = ""
+                role = "const" if value.is_literal else op.kind
+                unnamed.append((value, f"{op.origin.first_output}/{role}"))
+    return names | {value: space.claim(wish) for value, wish in unnamed}
+
+
+def node_names(module: Module) -> dict[Op, str]:
+    """A node that a rule made is named after the source node that it helps to replace."""
+    space, names = _Namespace(), {}
+    for op in sorted(module.graph.walk(), key=lambda op: op.synthetic):
+        wish = f"{op.origin.node[1]}/{op.kind}" if op.synthetic else op.origin.name
+        names[op] = wish and space.claim(wish)
+    return names

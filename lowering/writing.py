@@ -1,0 +1,118 @@
+"""Writes a model and its weights. Under the output's name there is a whole model, or none."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from onnx import TensorProto
+
+from onnxc.diagnostics import CompileError, failure
+from onnxc.framing import Piece, swap_raw_data, total_size
+from onnxc.lowering.emitting import Skeleton
+from onnxc.progress import Advance, Progress
+
+PROTOBUF_LIMIT = 2**31 - 1
+_PAGE = 4096  # Runtimes map external tensors into memory, which works best on a page boundary.
+
+
+def write(
+    skeleton: Skeleton,
+    path: Path,
+    external: bool,
+    source: Path | None,
+    source_data: Iterable[Path],
+    progress: Progress,
+) -> None:
+    """`source` and `source_data` are the files of the model that was compiled."""
+    data_path = path.with_name(f"{path.name}.data") if path.name else path
+    model, data = (
+        _with_external_data(skeleton, data_path.name) if external else (_inline(skeleton), [])
+    )
+    if total_size(model) > PROTOBUF_LIMIT:
+        raise _unwritable(path, "a model with inline weights must stay under 2 GB")
+    try:
+        for each in (path, data_path) if data else (path,):
+            if each.exists() and not each.is_file():
+                raise _unwritable(each, "it exists and is not a file")
+            if any(_same_file(each, theirs) for theirs in source_data):
+                raise _unwritable(each, "it holds the source's weights; choose another name")
+        if data and _same_file(data_path, source):
+            raise _unwritable(data_path, "it is the source; choose another name")
+        with ExitStack() as stack:
+            advance = stack.enter_context(progress("writing", total_size(model + data)))
+            draft = stack.enter_context(_draft(path))
+            if data:
+                data_draft = stack.enter_context(_draft(data_path))
+                _store(data, data_draft, advance)
+            _store(model, draft, advance)
+            if data:
+                # Two files cannot be replaced at once, so the old model goes before its weights do.
+                if data_path.exists() and not _same_file(path, source):
+                    path.unlink(missing_ok=True)
+                data_draft.replace(data_path)
+            draft.replace(path)
+    except OSError as error:
+        raise _unwritable(path, error.strerror or str(error)) from None
+
+
+def inline_size(skeleton: Skeleton) -> int:
+    """The file's size with inline weights, give or take their framing."""
+    return skeleton.model.ByteSize() + sum(each.nbytes + 16 for each in skeleton.weights.values())
+
+
+def _inline(skeleton: Skeleton) -> list[Piece]:
+    model, empty = skeleton.copy()
+    mark, tensors = os.urandom(16), {}
+    for number, (proto, tensor) in enumerate(empty):
+        proto.raw_data = mark + str(number).encode()
+        tensors[proto.raw_data] = tensor
+    data = model.SerializeToString()
+    return swap_raw_data(
+        data,
+        lambda start, end: data.find(mark, start, end) >= 0,
+        lambda start, end: tensors[data[start:end]],
+    )
+
+
+def _with_external_data(skeleton: Skeleton, location: str) -> tuple[list[Piece], list[Piece]]:
+    model, empty = skeleton.copy()
+    data: list[Piece] = []
+    offset = 0
+    for proto, tensor in empty:
+        gap = -offset % (_PAGE if tensor.nbytes >= 256 * _PAGE else 64)
+        proto.data_location = TensorProto.EXTERNAL
+        entries = {"location": location, "offset": offset + gap, "length": tensor.nbytes}
+        for key, value in entries.items():
+            proto.external_data.add(key=key, value=str(value))
+        data += [bytes(gap), tensor]
+        offset += gap + tensor.nbytes
+    return [model.SerializeToString()], data
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[Path]:
+    draft = path.with_name(f".onnxc-{os.urandom(6).hex()}.tmp")
+    try:
+        yield draft
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _store(pieces: list[Piece], path: Path, advance: Advance) -> None:
+    with path.open("xb") as stream:
+        for piece in pieces:
+            for chunk in [piece] if isinstance(piece, bytes) else piece.chunks():
+                stream.write(chunk)
+                advance(len(chunk))
+
+
+def _same_file(path: Path, other: Path | None) -> bool:
+    return other is not None and path.exists() and other.exists() and path.samefile(other)
+
+
+def _unwritable(path: Path, reason: str) -> CompileError:
+    return failure("unwritable", f"cannot write {path}: {reason}")
