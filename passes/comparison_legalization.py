@@ -1,0 +1,63 @@
+"""comparison-legalization: truth is bool, and every comparison is exact at the target."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from onnxc.ir.builder import Builder
+from onnxc.ir.dtypes import BOOL, DType
+from onnxc.ir.graph import Module, Op, Region, Value
+from onnxc.ir.rewriter import Replacement, extend
+from onnxc.ir.traits import COMPARISONS
+from onnxc.ir.types import TensorType
+from onnxc.passes.conversion.driver import convert
+from onnxc.passes.repairs import cast, keep_output_types, retyped
+from onnxc.passes.scalar_promotion import promote
+from onnxc.passes.type_inference import infer_module
+from onnxc.target import Target
+
+_ONLY_BOOL = frozenset({TensorType(BOOL).key})
+
+
+def run(module: Module, target: Target) -> None:
+    if any(any(_truth_casts(op)) for op in module.graph.walk()):
+        infer_module(module, partial(_repair, module))
+    for op in module.graph.walk():
+        if op.kind == "Loop" and _is_number(op.regions["body"].results[0]):
+            _cast_condition(op, op.regions["body"])
+            _report(module, op)
+    keep_output_types(module, lambda _: True)
+    convert(module, target, lambda op: op.kind in COMPARISONS)
+
+
+def _repair(module: Module, op: Op) -> Replacement | None:
+    """A number where ONNX wants bool means "not zero", which is what a Cast to bool gives."""
+    if not any(dtypes := _truth_casts(op)):
+        return promote(module, op)  # What follows a repair may only now turn out ill-typed.
+    _report(module, op)
+    return retyped(op, dtypes)
+
+
+def _truth_casts(op: Op) -> list[DType | None]:
+    schema = op.schema
+    return [
+        BOOL
+        if schema and value and schema.input(index).allowed == _ONLY_BOOL and _is_number(value)
+        else None
+        for index, value in enumerate(op.inputs)
+    ]
+
+
+def _cast_condition(op: Op, body: Region) -> None:
+    b = Builder(op.origin)
+    condition, *others = body.results
+    results = [cast(b, condition, BOOL), *others]
+    extend(body, [], b.ops, results)
+
+
+def _is_number(value: Value) -> bool:
+    return value.dtype.is_integer or value.dtype.is_float
+
+
+def _report(module: Module, op: Op) -> None:
+    module.log.add("repair", "truth", "read a number as 'not zero' for {node}", op.origin.node)

@@ -1,0 +1,104 @@
+"""Computes in another element type where the target lacks the operator's, if that is exact."""
+
+from __future__ import annotations
+
+from onnxc.ir import traits
+from onnxc.ir.builder import Builder
+from onnxc.ir.dtypes import BOOL, DType
+from onnxc.ir.errors import Decline, require
+from onnxc.ir.expr import Expr
+from onnxc.ir.graph import Op, Value
+from onnxc.ir.inference.bounds import bounds_of
+from onnxc.ir.types import TensorType
+from onnxc.target import Target
+
+# In the order of how widely runtimes support them.
+_CANDIDATES = [
+    DType[name]
+    for name in [
+        "INT32",
+        "INT64",
+        "FLOAT",
+        "DOUBLE",
+        "UINT8",
+        "INT8",
+        "INT16",
+        "UINT16",
+        "UINT32",
+        "UINT64",
+        "FLOAT16",
+    ]
+]
+# The operand's type decides more than the precision of their result.
+_TYPE_BOUND = {"BitCast", "Cast", "CastLike", "DequantizeLinear", "QuantizeLinear"}
+
+
+def widened(op: Op, b: Builder, target: Target) -> list[Expr | None]:
+    """Casts the operands, runs `op`, which is at the target's version, and casts back."""
+    assert op.schema
+    require(not op.regions and op.kind not in _TYPE_BOUND)
+    chosen: dict[str, DType] = {}
+    for formal, value in op.typed_inputs():
+        allowed = target.allowed(op.schema, formal)
+        if value.type.key not in allowed and formal.variable not in chosen:
+            require(value.dtype)
+            options = [each for each in _CANDIDATES if TensorType(each).key in allowed]
+            chosen[formal.variable] = _stand_in(op, formal.variable, value.dtype, options)
+    require(chosen)
+
+    inputs = [
+        value
+        and Expr(b, value).cast(chosen.get(op.schema.input(index).variable, value.dtype)).value
+        for index, value in enumerate(op.inputs)
+    ]
+    outputs = [
+        value and _retyped(value, chosen.get(op.schema.output(index).variable))
+        for index, value in enumerate(op.outputs)
+    ]
+    wide = Op(op.schema, inputs, outputs, op.attrs, op.origin, synthetic=op.synthetic)
+    require(target.accepts(wide))
+    b.place(wide)
+    return [old and new and Expr(b, new).cast(old.dtype) for old, new in zip(op.outputs, outputs)]
+
+
+def _retyped(value: Value, dtype: DType | None) -> Value:
+    copy = Value(value.type if dtype is None else TensorType(dtype, value.shape))
+    if value.bounds and (dtype is None or dtype.holds(value.dtype)) and value.dtype.is_integer:
+        copy.bounds = value.bounds
+    return copy
+
+
+def _stand_in(op: Op, variable: str, dtype: DType, options: list[DType]) -> DType:
+    for option in options:
+        if option.holds(dtype) if dtype.is_float else _is_exact(op, variable, dtype, option):
+            return option
+    raise Decline
+
+
+def _is_exact(op: Op, variable: str, dtype: DType, option: DType) -> bool:
+    if not dtype.is_integral:
+        return False
+    operands = [value for formal, value in op.typed_inputs() if formal.variable == variable]
+    results = [value for formal, value in op.typed_outputs() if formal.variable == variable]
+    keeps_values = all(
+        option.holds_integers(*(bounds_of(each) or dtype.limits)) for each in operands
+    )
+    # A cast between integers keeps the low bits, whatever the sign.
+    keeps_bits = option.is_integer and dtype is not BOOL and option.bits >= dtype.bits
+    reduction = op.attr("reduction") if op.kind in traits.SCATTERS else None
+
+    if op.kind in traits.MOVES or op.kind == "Equal" or reduction == "none":
+        return keeps_values or (keeps_bits and bool(results or op.kind == "Equal"))
+    if op.kind in traits.RING or reduction in ("add", "mul"):
+        never_wraps = all(each.bounds and option.holds_integers(*each.bounds) for each in results)
+        is_bitwise = op.kind.startswith("Bitwise")
+        return (keeps_bits and bool(results)) or (keeps_values and never_wraps and not is_bitwise)
+    if op.kind in ("ReduceMax", "ReduceMin"):  # Over no elements, they give the type's own limit.
+        return keeps_values and all(each.bounds for each in results)
+    if op.kind in ("Abs", "Mod"):
+        return keeps_values and option.is_integer
+    # A float quotient of integers that the float holds never rounds across an integer.
+    is_selection = op.kind in traits.ORDER_BASED | traits.SCATTERS and reduction != "mean"
+    return keeps_values and (
+        is_selection or op.kind == "Div" or (not results and option.is_integer)
+    )

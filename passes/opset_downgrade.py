@@ -1,0 +1,15 @@
+"""opset-downgrade: rewrites every operator that the target does not accept, downwards or upwards."""
+
+from __future__ import annotations
+
+from onnxc.ir.graph import Module
+from onnxc.ir.verifier import type_fault
+from onnxc.passes.conversion.driver import convert
+from onnxc.target import Target
+
+
+def run(module: Module, target: Target) -> None:
+    for op in module.graph.walk():
+        if fault := type_fault(op):
+            module.log.add("invalid", "ill-typed", "{node} is ill-typed", op.origin.node, [fault])
+    convert(module, target)

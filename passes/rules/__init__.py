@@ -1,0 +1,1 @@
+"""Steps and decompositions, one file for each family of operators."""

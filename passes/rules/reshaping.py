@@ -1,0 +1,133 @@
+"""Operators that read a shape, or change it and leave the elements in their order."""
+
+from __future__ import annotations
+
+from onnxc.ir import dims
+from onnxc.ir.dtypes import FLOAT, INT64
+from onnxc.ir.types import TensorType
+from onnxc.passes.conversion import (
+    Builder,
+    Expr,
+    Match,
+    Revision,
+    decomposes,
+    keeps_meaning,
+    lowers,
+    require,
+)
+
+keeps_meaning("Flatten", 9, 13, 21, 23, 24, 25)
+keeps_meaning("Identity", 13, 14, 16, 19, 21, 23, 24, 25)
+keeps_meaning("Reshape", 13, 14, 19, 21, 23, 24, 25)
+keeps_meaning("Shape", 13, 15, 19, 21, 23, 24, 25)
+keeps_meaning("Size", 13, 19, 21, 23, 24, 25)
+keeps_meaning("Squeeze Unsqueeze", 21, 23, 24, 25)
+keeps_meaning("Transpose", 13, 21, 23, 24, 25)
+keeps_meaning("Concat", 13)
+
+
+@lowers("Reshape", 14)
+def zeros_copy_harmlessly(op: Match, b: Builder) -> Revision:
+    """Before `allowzero`, a zero copies the input's length. Often that is provably zero too."""
+    x, shape = op.inputs
+    if not op.attrs["allowzero"] or shape.bounds[0] > 0:
+        return op.revised(allowzero=None)
+    require(shape.value.static_shape)
+    sizes, old = shape.elements, x.value.shape or ()
+    doubtful = [n for n, size in enumerate(sizes) if dims.bounds_of(size)[0] <= 0]
+    # With -1 beside it, a zero is invalid anyway.
+    if -1 in sizes or all(n < len(old) and dims.vanishes_with(old[n], sizes[n]) for n in doubtful):
+        return op.revised(allowzero=None)
+    require(len(doubtful) == 1)
+    (axis,) = doubtful
+    inferred = b.vector(shape.slice(0, 0, axis), -1, shape.slice(0, axis + 1))
+    return op.revised([x, inferred], allowzero=None)
+
+
+@decomposes("Reshape", 14)
+def zeros_by_tiling(op: Match, b: Builder) -> Expr:
+    """Lets the first zero be inferred, gives the others a length of one, and tiles those away."""
+    require(op.attrs["allowzero"])
+    x, shape = op.inputs
+    zero = (shape == 0).cast(INT64)
+    first = (b.iota(shape.dim(0)) == b.ArgMax(zero.cast(FLOAT), keepdims=0)).cast(INT64)
+    return b.Tile(b.Reshape(x, shape + zero * (1 - 2 * first)), 1 - zero)
+
+
+@decomposes("Shape", 15, 19, 21, 23, 24, 25)
+def part_of_the_shape(op: Match, b: Builder) -> Expr:
+    start, end = op.attrs["start"], op.attrs["end"]
+    require(start or end is not None)
+    return b.Shape(op.inputs[0]).slice(0, start, INT64.limits[1] if end is None else end)
+
+
+@decomposes("Size", 1, 13, 19, 21, 23, 24, 25)
+def product_of_the_shape(op: Match, b: Builder) -> Expr:
+    return b.product(op.inputs[0].dims)
+
+
+@decomposes("Flatten", 1, 9, 11, 13, 21, 23, 24, 25)
+def flatten_by_reshaping(op: Match, b: Builder) -> Expr:
+    (x,), axis = op.inputs, op.attrs["axis"]
+    if x.value.shape is not None:
+        return x.reshape(b.product(x.dims[:axis]), b.product(x.dims[axis:]))
+    parts = b.Shape(x).slice(0, 0, axis), b.Shape(x).slice(0, axis)
+    return x.reshape(*(b.ReduceProd(b.vector(1, part)) for part in parts))
+
+
+def axis_mask(axes: Expr, rank: Expr | int) -> Expr:
+    """For each of `rank` axes, 1 if it is among those given at run time, and otherwise 0."""
+    b = axes.b
+    positions = b.iota(rank).unsqueeze(1)
+    axes = b.concat([axes.flatten().cast(INT64), b.vector(rank)], 0)  # Never an empty reduction.
+    is_listed = (positions == axes) | (positions - rank == axes)
+    return b.ReduceMax(is_listed.cast(FLOAT), [1], keepdims=0).cast(INT64).within(0, 1)
+
+
+def _counts_up_to(mask: Expr) -> Expr:
+    """The running sum of a short mask."""
+    positions = mask.b.iota(mask.dim(0))
+    earlier = (positions <= positions.unsqueeze(1)).cast(FLOAT)
+    return (earlier * mask.cast(FLOAT)).sum(1).cast(INT64)
+
+
+@decomposes("Squeeze Unsqueeze", 13, 21, 23, 24, 25)
+def no_axes(op: Match, b: Builder) -> Expr:
+    axes = op.operands[-1]
+    require(len(op.operands) == 2 and axes is not None and axes.value.shape == (0,))
+    return op.inputs[0]
+
+
+@decomposes("Unsqueeze", 13, 21, 23, 24, 25)
+def unsqueeze_by_reshaping(op: Match, b: Builder) -> Expr:
+    x, axes = op.inputs
+    shape = b.Shape(x)
+    kept = 1 - axis_mask(axes, shape.dim(0) + b.Size(axes))
+    return x.reshape(b.vector(1, shape).take(kept * _counts_up_to(kept)))
+
+
+@decomposes("Squeeze", 13, 21, 23, 24, 25)
+def squeeze_by_reshaping(op: Match, b: Builder) -> Expr:
+    (x,), axes = op.inputs, op.optional("axes")
+    shape = b.Shape(x)
+    kept = (shape != 1).cast(INT64) if axes is None else 1 - axis_mask(axes, shape.dim(0))
+    rank = kept.sum(0) if axes is None else shape.dim(0) - b.Size(axes)
+    if op.result.value.shape == ():
+        return x.scalar()
+    # The axis that lands at a position comes after all that have at most so many kept up to them.
+    sources = (_counts_up_to(kept) <= b.iota(rank).unsqueeze(1)).cast(FLOAT).sum(1)
+    return x.reshape(shape.take(sources.cast(INT64)))
+
+
+@decomposes("Identity", 1, 13, 14, 16, 19, 21, 23, 24, 25)
+def no_copy(op: Match, b: Builder) -> Expr:
+    """Only an operator that gives a region a result of its own has to stay."""
+    require(not op.raw.synthetic)
+    return op.inputs[0]
+
+
+@decomposes("Identity", 1, 13, 14, 16, 19, 21, 23, 24, 25)
+def copy_by_reshaping(op: Match, b: Builder) -> Expr:
+    (x,) = op.inputs
+    require(isinstance(x.type, TensorType))
+    return b.copy(x, "Concat", axis=0) if x.rank else b.copy(x.unsqueeze(0), "Squeeze")

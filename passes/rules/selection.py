@@ -1,0 +1,150 @@
+"""Where, and the operators that select by order: Max, Min and Clip."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from onnxc.ir import dims
+from onnxc.ir.dtypes import BOOL, DOUBLE, FLOAT, INT64
+from onnxc.passes.conversion import (
+    Builder,
+    Expr,
+    Match,
+    Revision,
+    decomposes,
+    keeps_meaning,
+    lowers,
+    raises,
+    require,
+)
+from onnxc.passes.rules.comparisons import is_finite, may_be_nan
+
+keeps_meaning("Where", 16)
+keeps_meaning("Max Min", 8, 12, 13)
+keeps_meaning("Mean Sum", 8, 13)
+keeps_meaning("Clip", 12, 13)
+
+
+def broadcast_against(x: Expr, *others: Expr) -> Expr:
+    """`x` at the shape that it has when it is broadcast with the others."""
+    for other in others:
+        expanded = x.b.Expand(x, x.b.Shape(other))
+        x = x if x.value.shape is not None and expanded.type == x.type else expanded
+    return x
+
+
+@decomposes("Where", 9, 16)
+def known_condition(op: Match, b: Builder) -> Expr:
+    condition, if_true, if_false = op.inputs
+    low, high = condition.bounds
+    require(low == high)
+    taken, other = (if_true, if_false) if low else (if_false, if_true)
+    return broadcast_against(taken, condition, other)
+
+
+@decomposes("Where", 9, 16)
+def between_two_scalars(op: Match, b: Builder) -> Expr:
+    condition, if_true, if_false = op.inputs
+    require(if_true.value.shape == if_false.value.shape == () and op.target.has("Gather"))
+    table = b.concat([if_false.unsqueeze(0), if_true.unsqueeze(0)], 0)
+    return table.take(condition.cast(INT64))
+
+
+@decomposes("Where", 9, 16)
+def by_logic(op: Match, b: Builder) -> Expr:
+    condition, if_true, if_false = op.inputs
+    require(if_true.dtype is BOOL)
+    return (condition & if_true) | (~condition & if_false)
+
+
+@decomposes("Where", 9, 16)
+def by_wrapping_arithmetic(op: Match, b: Builder) -> Expr:
+    """Exact even where the difference overflows, because integers wrap around."""
+    condition, if_true, if_false = op.inputs
+    require(if_true.dtype.is_integer)
+    return if_false + condition.cast(if_true.dtype) * (if_true - if_false)
+
+
+@decomposes("Where", 9, 16)
+def by_weights(op: Match, b: Builder) -> Expr:
+    """Zero times a finite number drops out. The sign of a zero is lost, so the user must opt in."""
+    condition, if_true, if_false = op.inputs
+    require(op.target.assume_finite and if_true.dtype.is_float)
+    require(is_finite(op, if_true) and is_finite(op, if_false))
+    weight = condition.cast(if_true.dtype)
+    return if_true * weight + if_false * (1 - weight)
+
+
+@decomposes("Where", 9, 16)
+def by_gathering(op: Match, b: Builder) -> Expr:
+    """Selects between positions, which are integers, and so moves any data without touching it."""
+    condition, if_true, if_false = op.inputs
+    table = b.concat([if_true.flatten(), if_false.flatten()], 0)
+    first, second = b.positions(if_true), b.positions(if_false) + b.Size(if_true)
+    return table.take(second + condition.cast(INT64) * (first - second))
+
+
+@lowers("Max Mean Min Sum", 8)
+def same_shapes(op: Match, b: Builder) -> Revision:
+    first, *others = op.inputs
+    if not others or all(x.value.shape is not None and x.type == first.type for x in others):
+        return op.revised()
+    require(op.kind in ("Max", "Min") and op.dtype.is_float)  # The others have cheaper rules.
+    first = broadcast_against(first, *others)
+    return op.revised([first, *(broadcast_against(x, first) for x in others)])
+
+
+@decomposes("Max Min", 6, 8, 12, 13)
+def by_comparing(op: Match, b: Builder) -> Expr:
+    def pick(x: Expr, y: Expr) -> Expr:
+        if op.dtype is BOOL:
+            return x | y if op.kind == "Max" else x & y
+        x_wins = x > y if op.kind == "Max" else x < y
+        return b.Where(x_wins | b.IsNaN(x) if may_be_nan(op, x) else x_wins, x, y)
+
+    return reduce(pick, op.inputs)
+
+
+@lowers("Clip", 13)
+def ordered_limits(op: Match, b: Builder) -> Revision:
+    """From version 13, a minimum above the maximum gives the maximum."""
+    low, high = op.optional("min"), op.optional("max")
+    if low is None or high is None or _is_at_most(low, high):
+        return op.revised()
+    return op.revised([op.inputs[0], b.Min(low, high), high])
+
+
+def _is_at_most(low: Expr, high: Expr) -> bool:
+    if low.dtype is INT64 and low.value.shape == high.value.shape == ():
+        return dims.at_most(low.elements[0], high.elements[0])
+    return bool(low.bounds[1] <= high.bounds[0])
+
+
+@lowers("Clip", 11)
+def limits_to_attributes(op: Match, b: Builder) -> Revision:
+    require(op.dtype.is_float)
+    limits = {}
+    for name, unlimited in (("min", -math.inf), ("max", math.inf)):
+        if (limit := op.optional(name)) is not None:
+            limits[name] = number = float(limit.data(f"its {name}").item())
+            with np.errstate(over="ignore"):
+                require(float(np.float32(number)) == number, f"its {name} does not fit a float")
+        elif op.dtype is DOUBLE:  # The default would clip at the largest float.
+            limits[name] = unlimited
+    return op.revised(op.inputs, **limits)
+
+
+@raises("Clip", 11)
+def limits_to_inputs(op: Match, b: Builder) -> Revision:
+    given = op.attrs if op.dtype in (FLOAT, DOUBLE) else op.raw.attrs
+    return op.revised([op.inputs[0], given.get("min"), given.get("max")], min=None, max=None)
+
+
+@decomposes("Clip", 11, 12, 13)
+def by_max_and_min(op: Match, b: Builder) -> Expr:
+    x, low, high = op.inputs[0], op.optional("min"), op.optional("max")
+    x = x if low is None else b.Max(x, low.scalar())
+    return x if high is None else b.Min(x, high.scalar())

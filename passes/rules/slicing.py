@@ -1,0 +1,135 @@
+"""Slice and Split."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+
+from onnxc.ir import dims
+from onnxc.ir.dtypes import FLOAT, INT64
+from onnxc.passes.conversion import (
+    Builder,
+    Expr,
+    Match,
+    Revision,
+    decomposes,
+    keeps_meaning,
+    lowers,
+    raises,
+    require,
+)
+
+keeps_meaning("Slice", 11, 13)
+
+
+def from_the_front(position: Expr, size: Expr | int) -> Expr:
+    """An index or an axis that may count from the back, as int64 counted from the front."""
+    position = position.cast(INT64)
+    if position.bounds[0] >= 0:
+        return position
+    return position + (size if position.bounds[1] < 0 else (position < 0).cast(INT64) * size)
+
+
+def per_axis(entries: Expr, axes: Expr, rank: int, default: int) -> Expr:
+    """Spreads one entry for each listed axis over all axes. The others get the default."""
+    b = entries.b
+    listed = b.vector(
+        rank, from_the_front(axes, rank)
+    )  # No axis matches the first, so it wins a tie.
+    place = b.ArgMax((b.iota(rank).unsqueeze(1) == listed).cast(FLOAT), axis=1, keepdims=0)
+    return b.vector(default, entries).take(place)
+
+
+@lowers("Slice", 11)
+def axes_from_the_front(op: Match, b: Builder) -> Revision:
+    x, starts, ends = op.inputs
+    axes = op.optional("axes")
+    if axes is None or axes.bounds[0] >= 0:
+        return op.revised()
+    axes = from_the_front(axes, b.Shape(x).dim(0)).within(0).cast(axes.dtype)
+    return op.revised([x, starts, ends, axes, op.optional("steps")])
+
+
+@lowers("Slice", 10)
+def amounts_to_attributes(op: Match, b: Builder) -> Revision:
+    (x, starts, ends), axes, steps = op.inputs, op.optional("axes"), op.optional("steps")
+    require(steps is None or steps.bounds == (1, 1))
+    return op.revised(
+        [x],
+        starts=starts.ints("its starts"),
+        ends=ends.ints("its ends"),
+        axes=None if axes is None else axes.ints("its axes"),
+    )
+
+
+@raises("Slice", 10)
+def amounts_to_inputs(op: Match, b: Builder) -> Revision:
+    amounts = [op.attrs[name] for name in ("starts", "ends", "axes")]
+    return op.revised([*op.inputs, *amounts], starts=None, ends=None, axes=None)
+
+
+@decomposes("Slice", 10, 11, 13)
+def along_every_axis(op: Match, b: Builder) -> Expr:
+    """Axes that arrive at run time: slice them all, most of them whole."""
+    (x, starts, ends), axes, steps = op.inputs, op.optional("axes"), op.optional("steps")
+    require(not axes.is_const if axes is not None else starts.value.static_shape is None)
+    axes = b.iota(starts.dim(0)) if axes is None else axes
+    steps = None if steps is None else per_axis(steps, axes, x.rank, 1)
+    starts, ends = per_axis(starts, axes, x.rank, 0), per_axis(ends, axes, x.rank, INT64.limits[1])
+    return b.Slice(x, starts, ends, list(range(x.rank)), steps)
+
+
+@decomposes("Slice", 10, 11, 13)
+def by_gathering(op: Match, b: Builder) -> Expr:
+    (x, starts, ends), axes, steps = op.inputs, op.optional("axes"), op.optional("steps")
+    listed = range(starts.length(0)) if axes is None else axes.ints("its axes")
+    for number, axis in enumerate(listed):
+        start, end = (each.cast(INT64).take(number) for each in (starts, ends))
+        step = b.constant(1) if steps is None else steps.cast(INT64).take(number)
+        size = x.dim(axis)
+        backwards = (step < 0).cast(INT64)
+        start = b.Min(b.Max(from_the_front(start, size), 0), size - backwards)
+        end = b.Min(b.Max(from_the_front(end, size), -backwards), size - backwards)
+        step = b.Max(b.Min(step, dims.MAX_SIZE), -dims.MAX_SIZE)  # Keep the count from overflowing.
+        x = x.take(b.Range(start, end, step), axis)
+    return x
+
+
+@lowers("Split", 18)
+def explicit_uneven_parts(op: Match, b: Builder) -> Revision:
+    (x,), count = op.inputs, op.output_count
+    if op.optional("split") is not None:
+        return op.revised(num_outputs=None)
+    size = x.dim(op.attrs["axis"])
+    if dims.quotient(size.elements[0], count) * count == size.elements[0]:
+        return op.revised(num_outputs=None)
+    chunk = (size + (count - 1)) / count
+    parts = b.vector(*[chunk] * (count - 1), size - chunk * (count - 1))
+    return op.revised([x, parts], num_outputs=None)
+
+
+@raises("Split", 18)
+def counted_parts(op: Match, b: Builder) -> Revision:
+    return op.revised(num_outputs=op.output_count if op.optional("split") is None else None)
+
+
+@lowers("Split", 13)
+def parts_to_attribute(op: Match, b: Builder) -> Revision:
+    parts = op.optional("split")
+    return op.revised(op.inputs, split=None if parts is None else parts.ints("its parts") or None)
+
+
+@raises("Split", 13)
+def parts_to_input(op: Match, b: Builder) -> Revision:
+    return op.revised([*op.inputs, op.attrs["split"] or None], split=None)
+
+
+@decomposes("Split", 13)
+def by_slicing(op: Match, b: Builder) -> list[Expr]:
+    (x,), parts, axis, count = op.inputs, op.optional("split"), op.attrs["axis"], op.output_count
+    sizes = [
+        x.dim(axis) / count if parts is None else parts.take(n).within(0) for n in range(count)
+    ]
+    edges = list(accumulate(sizes, initial=b.constant(0)))
+    if op.target.has("Slice") and (all(edge.is_const for edge in edges) or op.target.has("Range")):
+        return [x.slice(axis, start, end) for start, end in zip(edges, edges[1:])]
+    return [x.take(b.iota(size) + start, axis) for start, size in zip(edges, sizes)]

@@ -1,0 +1,58 @@
+"""type-inference: gives every value its type, shape and known data, and logs what is malformed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from onnxc.ir.errors import MalformedError
+from onnxc.ir.graph import Module, Op, Region
+from onnxc.ir.inference import forget_shapes, infer_source
+from onnxc.ir.rewriter import Replacement, rewrite
+from onnxc.ir.types import TensorType, meet, shapes_conflict
+from onnxc.target import Target
+
+Repair = Callable[[Op], Replacement | None]
+
+
+def run(module: Module, target: Target) -> None:
+    infer_module(module)
+
+
+def infer_module(module: Module, repair: Repair | None = None) -> None:
+    """Infers in the order of execution. `repair` may first replace an operator, typed as it is."""
+
+    def visit(op: Op, nested: bool) -> Replacement | None:
+        try:
+            if repair and (replacement := repair(op)):
+                for each in replacement.ops:
+                    infer_source(each, visit_region)
+                return replacement
+            infer_source(op, visit_region)
+        except MalformedError as error:
+            forget_shapes(op)
+            # A branch may be wrong for these shapes just because it is never taken with them.
+            if not nested or op.regions:
+                node = op.origin.node
+                module.log.add("invalid", "malformed", "{node} is malformed", node, [str(error)])
+        return None
+
+    def visit_region(region: Region) -> None:
+        rewrite(region, lambda op: visit(op, nested=True))
+
+    rewrite(module.graph, lambda op: visit(op, nested=False))
+    module.inferred = True
+
+
+def settle_outputs(module: Module, fill_sizes: bool) -> None:
+    """Completes the declared outputs from what is known, and corrects shapes that cannot be right."""
+    for port, value in zip(module.outputs, module.graph.results):
+        if shapes_conflict(port.type, value.type):
+            message = f"the output '{port.name}' is declared {port.type}, but is {value.type}"
+            module.log.add("repair", "output-shape", message)
+            port.type = TensorType(getattr(port.type, "dtype", None) or value.dtype, value.shape)
+        elif (
+            fill_sizes
+            or getattr(port.type, "shape", ()) is None
+            or not getattr(port.type, "dtype", 1)
+        ):
+            port.type = meet(port.type, value.type)
