@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, final
 
 from onnxc.diagnostics import Log
 from onnxc.ir.dims import Dim
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Bounds: TypeAlias = tuple[Any, Any]
 
 
+@final
 class Value:
     """The result of an operator, an input of a region, or a constant, which belongs to no region.
 

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from threading import Lock
-from typing import NamedTuple
+from typing import NamedTuple, final
 
 import numpy as np
 
@@ -40,6 +40,7 @@ class FileRange(NamedTuple):
     length: int
 
 
+@final
 class Tensor:
     """A constant: an array, its raw bytes, a range of a file, or a function that computes it."""
 

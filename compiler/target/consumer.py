@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, final
 
 from onnxc.ir.dtypes import DType
 from onnxc.ir.schemas import Schema
@@ -26,6 +26,7 @@ class Kernel:
 ANYTHING = Kernel()
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Consumer:
     """`kernels` is keyed by `Add`, or by `Add-7` for one version."""

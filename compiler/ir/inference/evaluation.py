@@ -146,6 +146,12 @@ def _cumulative_sum(op: Op, x: Array, axis: Array) -> Array:
     return np.cumsum(x, axis.item())
 
 
+def _position(op: Op, x: Array) -> Any:
+    if op.attr("select_last_index") or (x != x).any():
+        raise Unknown
+    return (np.argmax if op.kind == "ArgMax" else np.argmin)(x, op.attr("axis"))
+
+
 def _reducing(function: Callable[..., Any]) -> Callable[..., Any]:
     def evaluator(op: Op, x: Array, *_: Array | None) -> Any:
         axes = constant_parameter(op, "axes")
@@ -175,6 +181,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 EVALUATORS: dict[str, Callable[..., Any]] = {
     **{kind: _elementwise(function) for kind, function in _FUNCTIONS.items()},
     **dict.fromkeys(RESHAPES, lambda op, x, *_: x),
+    "ArgMax": _position,
+    "ArgMin": _position,
     "Cast": _cast,
     "Clip": _clip,
     "Concat": lambda op, *parts: np.concatenate(parts, op.attrs.get("axis", 1)),
