@@ -1,0 +1,124 @@
+"""Conv and ConvTranspose."""
+
+from __future__ import annotations
+
+from onnxc.ir.inference.shapes.windows import output_padding_of
+from onnxc.passes.conversion import (
+    Builder,
+    Expr,
+    Match,
+    Revision,
+    decomposes,
+    keeps_meaning,
+    lowers,
+    raises,
+    require,
+)
+from onnxc.passes.rules.windows import (
+    at_least_float,
+    folded,
+    halves,
+    is_same_padded,
+    padded,
+    plus_bias,
+    sweeps,
+    windows,
+)
+
+keeps_meaning("Conv", 11, 22)
+keeps_meaning("ConvTranspose", 22)
+
+
+@lowers("Conv", 11)
+def same_padding_spelled_out(op: Match, b: Builder) -> Revision:
+    """Version 1 words SAME as if there were no strides, though its shape inference heeds them."""
+    x, weights = op.inputs
+    if not is_same_padded(op) or x.value.shape is None or weights.value.static_shape is None:
+        return op.revised()
+    axes = sweeps(op)
+    pads = b.vector(*(each.before for each in axes), *(each.after for each in axes))
+    return op.revised(auto_pad=None, pads=pads.ints("")) if pads.is_const else op.revised()
+
+
+def weighted(columns: Expr, weights: Expr, group: int) -> Expr:
+    """Applies a convolution's weights to the taps [N, C * kernel, windows], group by group."""
+    b, (batch, _, count) = columns.b, columns.dims
+    maps, depth = weights.dim(0), b.product(weights.dims[1:])
+    weights = weights.cast(columns.dtype).reshape(group, maps / group, depth)
+    return b.MatMul(weights, columns.reshape(batch, group, depth, count))
+
+
+@decomposes("Conv", 1, 11, 22)
+def as_a_matrix_product(op: Match, b: Builder) -> Expr:
+    (x, weights), axes = op.inputs, sweeps(op)
+    x = padded(at_least_float(x), [each.before for each in axes], [each.after for each in axes])
+    batch, counts = x.dim(0), [each.count for each in axes]
+    for axis, sweep in reversed(list(enumerate(axes, 2))):
+        x = x.take(sweep.taps(), axis)
+    x = x.transpose(0, 1, *range(2, x.rank, 2), *range(3, x.rank, 2))
+    columns = x.reshape(batch, b.product(x.dims[1 : 2 + len(axes)]), b.product(counts))
+    y = weighted(columns, weights, op.attrs["group"]).reshape(batch, weights.dim(0), *counts)
+    return plus_bias(y, op.optional("B")).cast(op.dtype)
+
+
+def _has_implied_pads(op: Match) -> bool:
+    return bool(op.attrs["output_shape"]) or is_same_padded(op)
+
+
+def _crops(op: Match, b: Builder) -> list[tuple[Expr, Expr]]:
+    """What ConvTranspose cuts off both ends of each axis. The end grows where that is negative."""
+    x, axes, wanted = op.inputs[0], windows(op), op.attrs["output_shape"]
+    crops = []
+    for axis, (window, extra) in enumerate(zip(axes, output_padding_of(op.raw, len(axes)))):
+        if not _has_implied_pads(op):
+            crops.append((b.constant(window.before), b.constant(window.after - extra)))
+            continue
+        total = b.constant(window.span + extra - window.stride)
+        if wanted:
+            total = total + x.dim(axis + 2) * window.stride - wanted[axis - len(axes)]
+        before, _ = halves(op, b.Max(total, 0))
+        crops.append((before, total - before - extra))
+    return crops
+
+
+@lowers("ConvTranspose", 22)
+@lowers("ConvTranspose", 11)
+@raises("ConvTranspose", 11)
+def implied_pads_spelled_out(op: Match, b: Builder) -> Revision:
+    """Versions and runtimes disagree on the end that loses the odd element."""
+    if not _has_implied_pads(op):
+        return op.revised()
+    before, after = (b.vector(*ends).ints("its sizes") for ends in zip(*_crops(op, b)))
+    extra = [max(-each, 0) for each in after]
+    require(all(each < window.stride for each, window in zip(extra, windows(op))))
+    return op.revised(
+        auto_pad=None,
+        output_shape=None,
+        pads=[*before, *(max(each, 0) for each in after)],
+        output_padding=extra if any(extra) else None,
+    )
+
+
+@decomposes("ConvTranspose", 1, 11, 22)
+def cropped_afterwards(op: Match, b: Builder) -> Expr:
+    require(_has_implied_pads(op))
+    whole = op.again(*op.inputs, auto_pad=None, output_shape=None, output_padding=None, pads=None)
+    before, after = zip(*_crops(op, b))
+    y = padded(whole, [-each for each in before], [-each for each in after])
+    return plus_bias(y.shaped(op.result.shape), op.optional("B"))
+
+
+@decomposes("ConvTranspose", 1, 11, 22)
+def by_folding(op: Match, b: Builder) -> Expr:
+    """Each input element scales a copy of the kernel, and the copies overlap."""
+    (x, weights), axes, group = map(at_least_float, op.inputs), windows(op), op.attrs["group"]
+    batch, channels, *sizes = x.dims
+    kernels = weights.reshape(group, channels / group, b.product(weights.dims[1:]))
+    rows = x.reshape(batch, group, channels / group, b.product(sizes))
+    y = b.MatMul(kernels.transpose(0, 2, 1), rows)
+    y = y.reshape(batch, weights.dim(1) * group, *weights.dims[2:], *sizes)
+    for axis, (window, size, (before, after)) in enumerate(zip(axes, sizes, _crops(op, b)), 2):
+        length = ((size - 1) * window.stride + window.span - before - after).within(0)
+        y = y.moveaxis(2 + len(axes), axis + 1)
+        y = folded(y, axis, length, before, window.stride, window.dilation)
+    return plus_bias(y, op.optional("B")).cast(op.dtype)
