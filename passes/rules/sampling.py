@@ -1,0 +1,122 @@
+"""Dropout and the random operators. A rewrite keeps the distribution and the seed."""
+
+from __future__ import annotations
+
+from onnxc.ir.dtypes import FLOAT
+from onnxc.passes.conversion import (
+    Builder,
+    Expr,
+    Match,
+    Revision,
+    decomposes,
+    keeps_meaning,
+    lowers,
+    raises,
+    require,
+)
+from onnxc.passes.rules.elementary import at_least_float
+
+_SHAPED = "RandomNormal RandomUniform"
+_LIKE = "RandomNormalLike RandomUniformLike"
+
+keeps_meaning(f"Bernoulli Multinomial {_SHAPED} {_LIKE}", 22)
+keeps_meaning("Dropout", 6, 13, 22)
+
+_DEFAULT_RATIO = 0.5
+
+
+def _uniform_like(op: Match, x: Expr) -> Expr:
+    seed = op.attrs.get("seed")
+    return x.b.RandomUniformLike(x, seed=None if seed is None else float(seed))
+
+
+def _ratio(op: Match, b: Builder) -> Expr:
+    """The share of elements that Dropout drops, which is none outside of training."""
+    if "ratio" in op.attrs:
+        return b.constant(0.0 if op.attrs.get("is_test", 1) else op.attrs["ratio"])
+    ratio, training = op.optional("ratio"), op.optional("training_mode")
+    if training is None or training.bounds == (0, 0):
+        return b.constant(0.0)
+    ratio = b.constant(_DEFAULT_RATIO) if ratio is None else at_least_float(ratio.scalar())
+    return b.Where(training.scalar(), ratio, 0)
+
+
+def _require_plain_copy(op: Match, b: Builder) -> None:
+    """Before version 12, the runtime decides whether to train, and what the mask then holds."""
+    require(_ratio(op, b).bounds == (0, 0) and not op.wants(1))
+
+
+@raises("Dropout", 7)
+def no_test_flag(op: Match, b: Builder) -> Revision:
+    _require_plain_copy(op, b)
+    return op.revised(is_test=None)
+
+
+@lowers("Dropout", 10)
+@raises("Dropout", 10)
+def no_mask(op: Match, b: Builder) -> Revision:
+    require(not op.wants(1))
+    return op.revised()
+
+
+@lowers("Dropout", 12)
+def ratio_to_attribute(op: Match, b: Builder) -> Revision:
+    _require_plain_copy(op, b)
+    given = op.optional("ratio")
+    ratio = float(given.data("").item()) if given is not None and given.is_const else None
+    return op.revised(op.inputs, ratio=ratio, seed=None)
+
+
+@raises("Dropout", 12)
+def ratio_to_input(op: Match, b: Builder) -> Revision:
+    return op.revised([*op.inputs, op.raw.attrs.get("ratio")], ratio=None)
+
+
+@decomposes("Dropout", 6, 7, 10, 12, 13, 22)
+def by_masking(op: Match, b: Builder) -> list[Expr | None]:
+    (y,), ratio = op.inputs, _ratio(op, b)
+    if ratio.bounds == (0, 0):
+        kept = b.full(b.Shape(y), True)
+    else:
+        x = at_least_float(y)
+        ratio = ratio.cast(x.dtype)
+        kept = ~(_uniform_like(op, x) < ratio)
+        y = (x * kept.cast(x.dtype) * (1 / (1 - ratio))).cast(op.dtype)
+    mask = op.raw.outputs[1] if op.wants(1) else None
+    return [y, mask and kept.cast(mask.dtype)]
+
+
+@decomposes("Bernoulli", 15, 22)
+def below_the_probability(op: Match, b: Builder) -> Expr:
+    probability = at_least_float(op.inputs[0])
+    return (_uniform_like(op, probability) < probability).cast(op.result.dtype)
+
+
+@decomposes("Multinomial", 7, 22)
+def largest_with_gumbel_noise(op: Match, b: Builder) -> Expr:
+    """With that noise added, each class is the largest as often as its softmax says."""
+    logits = at_least_float(op.inputs[0]).unsqueeze(1)
+    logits = b.Tile(logits - b.ReduceMax(logits, [2]), [1, op.attrs["sample_size"], 1])
+    noisy = logits - b.Log(-b.Log(_uniform_like(op, logits)))
+    return b.ArgMax(noisy, axis=2, keepdims=0).cast(op.result.dtype)
+
+
+@decomposes(f"{_SHAPED} {_LIKE}", 1, 22)
+def drawn_as_floats(op: Match, b: Builder) -> Expr:
+    require(op.result.dtype.bits < 32)
+    return op.again(*op.inputs, dtype=FLOAT).cast(op.result.dtype)
+
+
+@decomposes(_LIKE, 1, 22)
+def of_a_fixed_shape(op: Match, b: Builder) -> Expr:
+    (x,) = op.inputs
+    shape = [x.length(axis) for axis in range(x.rank)] or [1]
+    attrs = op.attrs | {"dtype": op.result.dtype, "shape": shape}
+    return b.op(op.kind.removesuffix("Like"), **attrs).reshape(*x.dims)
+
+
+@decomposes(_SHAPED, 1, 22)
+def like_zeros(op: Match, b: Builder) -> Expr:
+    attrs = op.attrs
+    zeros = b.full(attrs.pop("shape"), 0.0)
+    return b.op(f"{op.kind}Like", zeros, **attrs)
