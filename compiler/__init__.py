@@ -5,19 +5,23 @@ docs/api.md lists what is public. Importing this package loads neither onnx nor 
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from onnxc.diagnostics import CompileError, Diagnostic, OptionError
 
 if TYPE_CHECKING:
     from onnxc.api import Result, compile, lift, lower, run_pass
+    from onnxc.checking import Check, check
 
 __version__ = "0.1.0"
 __all__ = [
+    "Check",
     "CompileError",
     "Diagnostic",
     "OptionError",
     "Result",
+    "check",
     "compile",
     "lift",
     "lower",
@@ -28,6 +32,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'onnxc' has no attribute '{name}'")
-    from onnxc import api
-
-    return getattr(api, name)
+    home = "onnxc.checking" if name in ("Check", "check") else "onnxc.api"
+    return getattr(importlib.import_module(home), name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -71,17 +71,18 @@ class Log:
         if node and nodes[-1:] != [node[1]]:
             nodes.append(node[1])
 
-    def __iter__(self) -> Iterator[Diagnostic]:
-        return (replace(group, nodes=tuple(nodes)) for group, nodes in self._groups.items())
+    @property
+    def has_errors(self) -> bool:
+        return any(group.severity == "error" for group in self._groups)
 
-    def raise_errors(self, strict: bool = False) -> None:
-        """Raises if anything is an error. Under `strict`, every warning is one."""
-        found = [
-            replace(each, severity="error") if strict and each.severity == "warning" else each
-            for each in self
-        ]
-        if any(each.severity == "error" for each in found):
-            raise CompileError(found)
+    def findings(self, strict: bool = False) -> tuple[Diagnostic, ...]:
+        """Under `strict`, every warning is an error."""
+        return tuple(
+            replace(group, nodes=tuple(nodes), severity="error")
+            if strict and group.severity == "warning"
+            else replace(group, nodes=tuple(nodes))
+            for group, nodes in self._groups.items()
+        )
 
 
 class CompileError(Exception):

@@ -58,6 +58,18 @@ def write(
         raise _unwritable(path, error.strerror or str(error)) from None
 
 
+def write_text(text: str, path: Path) -> None:
+    try:
+        if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+            path.write_text(text, "utf-8")
+            return
+        with _draft(path) as draft:
+            draft.write_text(text, "utf-8")
+            draft.replace(path)
+    except OSError as error:
+        raise _unwritable(path, error.strerror or str(error)) from None
+
+
 def inline_size(skeleton: Skeleton) -> int:
     """The file's size with inline weights, give or take their framing."""
     return skeleton.model.ByteSize() + sum(each.nbytes + 16 for each in skeleton.weights.values())

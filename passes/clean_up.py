@@ -24,8 +24,7 @@ from onnxc.target import Target
 def run(module: Module, target: Target) -> None:
     _Cleaner(target).region(module.graph)
     remove_dead_code(module.graph)
-    if copies := separate_results(module):
-        convert(module, target, copies.__contains__)
+    separate_results(module, target)
 
 
 class _Cleaner:
@@ -90,13 +89,14 @@ def _hashable(attribute: Any) -> Any:
     return attribute.key if isinstance(attribute, Tensor) else repr(attribute)
 
 
-def separate_results(module: Module) -> set[Op]:
+def separate_results(module: Module, target: Target) -> None:
     """Copies each result that a region does not compute itself, or gives twice, as ONNX requires."""
     copies: set[Op] = set()
     for region in [module.graph, *(r for op in module.graph.walk() for r in op.regions.values())]:
         own = {value for op in region.ops for value in op.results}
         names = [port.name for port in module.outputs] if region is module.graph else []
-        results, given = region.results, {}
+        results = region.results
+        given: dict[str | None, Value] = {}
         b = Builder(Origin("Identity", "", region.name))
         for index, value in enumerate(results):
             name = names[index] if names else None
@@ -111,4 +111,5 @@ def separate_results(module: Module) -> set[Op]:
                 given[name] = results[index]
         extend(region, [], b.ops, results)
         copies.update(b.ops)
-    return copies
+    if not all(map(target.accepts, copies)):
+        convert(module, target, copies.__contains__)

@@ -27,7 +27,7 @@ def run(module: Module, target: Target) -> None:
             _cast_condition(op, op.regions["body"])
             _report(module, op)
     keep_output_types(module, lambda _: True)
-    convert(module, target, lambda op: op.kind in COMPARISONS)
+    convert(module, target, lambda op: op.kind in COMPARISONS, final=False)
 
 
 def _repair(module: Module, op: Op) -> Replacement | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnxc.ir.graph import Module
 from onnxc.ir.verifier import type_fault
 from onnxc.passes.conversion.driver import convert
+from onnxc.passes.conversion.narrowing import narrow_boundaries
 from onnxc.target import Target
 
 
@@ -12,4 +13,6 @@ def run(module: Module, target: Target) -> None:
     for op in module.graph.walk():
         if fault := type_fault(op):
             module.log.add("invalid", "ill-typed", "{node} is ill-typed", op.origin.node, [fault])
+    if target.without_types:
+        narrow_boundaries(module, target)
     convert(module, target)

@@ -8,7 +8,7 @@ from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Module, Op, Region
 from onnxc.ir.inference import forget_shapes, infer_source
 from onnxc.ir.rewriter import Replacement, rewrite
-from onnxc.ir.types import TensorType, meet, shapes_conflict
+from onnxc.ir.types import TensorType, element_dtype, meet, shapes_conflict
 from onnxc.target import Target
 
 Repair = Callable[[Op], Replacement | None]
@@ -46,13 +46,10 @@ def infer_module(module: Module, repair: Repair | None = None) -> None:
 def settle_outputs(module: Module, fill_sizes: bool) -> None:
     """Completes the declared outputs from what is known, and corrects shapes that cannot be right."""
     for port, value in zip(module.outputs, module.graph.results):
-        if shapes_conflict(port.type, value.type):
-            message = f"the output '{port.name}' is declared {port.type}, but is {value.type}"
+        declared = port.type
+        if shapes_conflict(declared, value.type):
+            message = f"the output '{port.name}' is declared {declared}, but is {value.type}"
             module.log.add("repair", "output-shape", message)
-            port.type = TensorType(getattr(port.type, "dtype", None) or value.dtype, value.shape)
-        elif (
-            fill_sizes
-            or getattr(port.type, "shape", ()) is None
-            or not getattr(port.type, "dtype", 1)
-        ):
-            port.type = meet(port.type, value.type)
+            port.type = value.type
+        elif (isinstance(declared, TensorType) and (fill_sizes or declared.shape is None)) or not element_dtype(declared):
+            port.type = meet(declared, value.type)

@@ -30,6 +30,9 @@ class Weights:
         self._ranges[token] = stored
         return token
 
+    def is_elsewhere(self, proto: TensorProto) -> bool:
+        return proto.data_location == TensorProto.EXTERNAL or proto.raw_data in self._ranges
+
     def tensor(self, proto: TensorProto, name: str) -> Tensor:
         try:
             if not proto.data_type or min(proto.dims, default=0) < 0:

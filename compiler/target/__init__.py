@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from onnxc.ir.dtypes import FLOAT, DType
+from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, INT32, INT64, DType
 from onnxc.ir.graph import Op
 from onnxc.ir.schemas import ML, TENSOR_DTYPES, Formal, Schema, history, schema_at
 from onnxc.ir.types import TensorType, Type, element_dtype
@@ -17,6 +17,10 @@ from onnxc.target.consumer import DATA, Consumer, Kernel
 from onnxc.target.features import FEATURES
 from onnxc.target.files import current_onnxruntime
 
+NARROWER = {INT64: INT32, DOUBLE: FLOAT, FLOAT16: FLOAT}
+"""The element types that a user can remove, and what stands in for each."""
+
+_SHAPE_ARITHMETIC = ("ConstantOfShape", "Range", "Shape", "Size")
 _FLOAT_KEY = TensorType(FLOAT).key
 
 
@@ -40,10 +44,6 @@ class Target:
     folds_shapes: bool = False
     _allowed: dict[tuple[Schema, str], frozenset[str]] = field(default_factory=dict, init=False)
     _schemas: dict[str, Schema | None] = field(default_factory=dict, init=False)
-
-    @staticmethod
-    def of(opset: int) -> Target:
-        return Target(opset, *release_of(opset))
 
     def __str__(self) -> str:
         return " for ".join([f"opset {self.opset}", *(each.name for each in self.consumers)])
@@ -77,6 +77,8 @@ class Target:
             first = "Optional" if type.key.startswith("optional") else "SequenceAt"
             exists = type.key.startswith(("map", "seq(map")) or self.schema(first) is not None
             return exists and self.holds(TensorType(element_dtype(type)))
+        if type.dtype in self.without_types and type.dtype is not INT64:  # Shapes are int64.
+            return False
         cast = self._in_force("Cast")
         assert cast
         return type.dtype <= DType.COMPLEX128 or type.key in cast.inputs[0].allowed
@@ -89,6 +91,9 @@ class Target:
                 default = kernel.types.get(DATA) if _FLOAT_KEY in formal.allowed else None
                 if (dtypes := kernel.types.get(formal.variable, default)) is not None:
                     found = frozenset(k for k in found if _within(k, dtypes))
+            if len(formal.allowed) > 1:
+                unwanted = self.without_types - ({INT64} if schema.kind == "Cast" else set())
+                found -= {TensorType(dtype).key for dtype in unwanted}
             self._allowed[schema, formal.variable] = found
         return found
 
@@ -104,7 +109,8 @@ class Target:
         """Whether the operator must not be used in this way."""
         schema = self.schema(op.kind)
         kernels = self._kernels(schema) if schema else []
-        return any(feature in each.avoid for each in (*self.consumers, *kernels))
+        everywhere = any(feature in each.avoid for each in self.consumers)
+        return everywhere or any(feature in each.avoid for each in kernels)
 
     def accepts(self, op: Op) -> bool:
         if op.schema is not None and op.schema is not self.schema(op.kind):
@@ -126,7 +132,17 @@ class Target:
             if key not in self.allowed(schema, formal) and element_dtype(value.type):
                 if key not in formal.allowed:
                     return f"{schema} does not take {spell(key)} as '{formal.name}'"
-                return f"the target has no {schema} kernel for {spell(key)} as '{formal.name}'"
+                if value.dtype in self.without_types:
+                    return f"{value.dtype} is unwanted"
+                names = " for ".join(each.name for each in self.consumers)
+                return f"{names} has no {schema} kernel for {spell(key)} as '{formal.name}'"
+        if op.kind == "Cast" and op.operands[0].dtype in self.without_types:
+            producer = op.operands[0].op
+            if producer is None or producer.kind == "Cast":
+                return f"{op.operands[0].dtype} is unwanted"
+        if self.folds_shapes and op.kind in _SHAPE_ARITHMETIC and op.results[0].static_shape:
+            if op.results[0].const or all(value.const for value in op.operands):
+                return "its operands are fixed, so it is to be folded"
         for consumer in self.consumers:
             kernel = consumer.kernel(schema)
             if kernel and (fault := _kernel_objection(op, kernel, consumer.avoid)):

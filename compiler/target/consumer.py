@@ -44,7 +44,7 @@ class Consumer:
 
     def kernel(self, schema: Schema) -> Kernel | None:
         """None if the consumer lacks this version of the operator."""
-        if schema.kind in self.without:
+        if schema.kind in self.without or repr(schema) in self.without:
             return None
         listed = self.kernels.get(repr(schema)) or self.kernels.get(schema.kind)
         return listed or (None if self.only_listed else ANYTHING)

@@ -1,22 +1,205 @@
-"""Reads target files."""
+"""Reads target files: the user's, and those that ship for runtimes. docs/targets.md has the format."""
 
 from __future__ import annotations
 
+import re
 import tomllib
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
+from typing import Any, TypeVar
 
+import numpy as np
+from onnx import AttributeProto
+
+from onnxc.diagnostics import OptionError
 from onnxc.ir.dtypes import DType
-from onnxc.target.consumer import Consumer, Kernel
+from onnxc.ir.schemas import Schema, history
+from onnxc.options import listed, suggestion
+from onnxc.target.consumer import ANYTHING, DATA, Consumer, Kernel
+from onnxc.target.features import FEATURES
+from onnxc.target.names import dtype_named, operator_named
+
+FORMAT = 1
+SHIPPED = Path(__file__).with_name("consumers")
+
+_KEYS = (
+    *("format", "name", "opset", "ir_version", "inline_weights", "fixed_shapes"),
+    *("allowed", "without", "without_types", "avoid", "operators"),
+)
+_OPERATOR_KEYS = ("types", "attributes", "constant", "avoid")
+_MAX_BYTES = 2**20
+_T = TypeVar("_T")
+
+
+def shipped_runtimes() -> dict[str, list[tuple[int, ...]]]:
+    """For each runtime that has tables, their releases in order."""
+    found: dict[str, list[tuple[int, ...]]] = {}
+    for path in SHIPPED.glob("*.toml"):
+        family, _, release = path.stem.rpartition("-")
+        found.setdefault(family, []).append(_numbers(release))
+    return {family: sorted(found[family]) for family in sorted(found)}
+
+
+def runtime_named(name: str) -> Consumer:
+    """The table of that release, or of the nearest older one. Without a release, the newest."""
+    parts = re.fullmatch(
+        r"(.*?)(?:[-= ]+v?(\d{1,9}(?:\.\d{1,9})*))?", name.strip().lower(), re.DOTALL
+    )
+    assert parts
+    family, release = parts.groups()
+    known = shipped_runtimes()
+    if family not in known:
+        raise OptionError(f"there is no table for the runtime '{name}'{suggestion(family, known)}")
+    wanted = _numbers(release) if release else known[family][-1]
+    older = [each for each in known[family] if each[: len(wanted)] <= wanted]
+    if not older:
+        raise OptionError(f"the oldest table for {family} is {_dotted(known[family][0])}")
+    return _shipped(f"{family}-{_dotted(older[-1])}")
+
+
+def current_onnxruntime() -> Consumer:
+    return runtime_named("onnxruntime")
 
 
 @cache
-def current_onnxruntime() -> Consumer:
-    data = tomllib.loads((Path(__file__).parent / "consumers/onnxruntime-1.32.0.toml").read_text())
-    kernels = {
-        name: Kernel(
-            {v: frozenset(DType[t.upper()] for t in ts) for v, ts in row.get("types", {}).items()}
+def _shipped(name: str) -> Consumer:
+    table = tomllib.loads((SHIPPED / f"{name}.toml").read_text("utf-8"))
+    return _Reader(trusted=True).consumer(table, name)
+
+
+def read_target_file(path: Path) -> Consumer:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise OptionError("it is over 1 MiB, which no target file is")
+        return _Reader(trusted=False).consumer(tomllib.loads(data.decode("utf-8-sig")), path.stem)
+    except OSError as error:
+        raise OptionError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise OptionError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise OptionError(f"{path} is not valid TOML: {error}") from None
+    except OptionError as error:
+        raise OptionError(f"{path}: {error}") from None
+
+
+def _numbers(release: str) -> tuple[int, ...]:
+    return tuple(map(int, release.split(".")))
+
+
+def _dotted(release: tuple[int, ...]) -> str:
+    return ".".join(map(str, release))
+
+
+class _Reader:
+    """A `trusted` table is not held against the installed onnx, which may be older than it is."""
+
+    def __init__(self, trusted: bool) -> None:
+        self.trusted = trusted
+
+    def consumer(self, table: dict[str, Any], name: str) -> Consumer:
+        if (_value(table, "format", int) or FORMAT) > FORMAT:
+            raise OptionError(f"it is in format {table['format']}; upgrade onnxc to read it")
+        _check_keys(table, _KEYS, "")
+        kernels = dict.fromkeys(_names(table, "allowed", self.operator), ANYTHING)
+        for key, limits in (_value(table, "operators", dict) or {}).items():
+            kernels[self.operator(key)] = self.kernel(self.operator(key), limits)
+        return Consumer(
+            name=_value(table, "name", str) or name,
+            opset=_value(table, "opset", int),
+            ir_version=_value(table, "ir_version", int),
+            kernels=kernels,
+            only_listed="allowed" in table,
+            without=frozenset(_names(table, "without", self.operator)),
+            without_types=frozenset(_names(table, "without_types", dtype_named)),
+            avoid=tuple(_names(table, "avoid", _feature)),
+            inline_weights=bool(_value(table, "inline_weights", bool)),
+            fixed_shapes=bool(_value(table, "fixed_shapes", bool)),
         )
-        for name, row in data["operators"].items()
-    }
-    return Consumer(data["name"], data["opset"], data["ir_version"], kernels, True)
+
+    def operator(self, name: str) -> str:
+        """`Add`, or `Add-7` for one version."""
+        if self.trusted:
+            return name
+        parts = re.fullmatch(r"(.*?)(?:-(\d+))?", name.strip(), re.DOTALL)
+        assert parts
+        kind = operator_named(parts[1])
+        versions = [repr(schema) for schema in history(kind)]
+        if parts[2] and f"{kind}-{parts[2]}" not in versions:
+            raise OptionError(f"'{name}' is not a version of {kind}; it has {', '.join(versions)}")
+        return f"{kind}-{parts[2]}" if parts[2] else kind
+
+    def kernel(self, key: str, table: object) -> Kernel:
+        if not isinstance(table, dict):
+            raise OptionError(f"operators.{key} must be a table, as in [operators.{key}]")
+        _check_keys(table, _OPERATOR_KEYS, f" in operators.{key}")
+        types = table.get("types", {})
+        types = types if isinstance(types, dict) else {DATA: types}
+        attributes = _value(table, "attributes", dict) or {}
+        constant = _names(table, "constant", str)
+        if not self.trusted:
+            schemas = history(key.partition("-")[0])
+            variables = {f.variable for each in schemas for f in each.inputs + each.outputs}
+            _check_keys(types.keys() - {DATA}, sorted(variables), f" in operators.{key}.types")
+            known = sorted({name for each in schemas for name in each.attributes})
+            _check_keys(attributes, known, f" in operators.{key}.attributes")
+            known = sorted({name for each in schemas for name in each.positions})
+            _check_keys(constant, known, f" in operators.{key}.constant")
+        schemas = history(key.partition("-")[0]) if attributes else ()
+        return Kernel(
+            types={variable: _dtypes(types, variable) for variable in types},
+            attributes={name: _choices(schemas, name, each) for name, each in attributes.items()},
+            constant=tuple(constant),
+            avoid=tuple(_names(table, "avoid", _feature)),
+        )
+
+
+def _dtypes(table: dict[str, Any], key: str) -> frozenset[DType]:
+    return frozenset(_names(table, key, dtype_named))
+
+
+def _choices(schemas: Iterable[Schema], name: str, given: object) -> tuple[Any, ...]:
+    """The values that an attribute may have. One value needs no list around it."""
+    kind = next((s.attributes[name].kind for s in schemas if name in s.attributes), None)
+    is_list = kind in (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS)
+    values = given if isinstance(given, list) else [given]
+    if is_list and not all(isinstance(each, list) for each in values):
+        values = [values]
+
+    def element(value: object) -> object:
+        is_text = kind in (AttributeProto.STRING, AttributeProto.STRINGS)
+        if kind is not None and not isinstance(value, str if is_text else int | float):
+            wanted = "text in quotes" if is_text else "numbers"
+            raise OptionError(f"the attribute '{name}' takes {wanted}, not {value!r}")
+        return float(np.float32(value)) if isinstance(value, float) else value
+
+    return tuple(tuple(map(element, each)) if is_list else element(each) for each in values)
+
+
+def _feature(name: str) -> str:
+    if name not in FEATURES:
+        raise OptionError(f"'{name}' is nothing that can be avoided{suggestion(name, FEATURES)}")
+    return name
+
+
+def _check_keys(given: Iterable[str], known: Iterable[str], where: str) -> None:
+    for key in given:
+        if key not in known:
+            raise OptionError(f"'{key}' is not known{where}{suggestion(key, known)}")
+
+
+def _value(table: dict[str, Any], key: str, kind: type[_T]) -> _T | None:
+    value = table.get(key)
+    if value is not None and type(value) is not kind:
+        wanted = {int: "a whole number", bool: "true or false", str: "text", dict: "a table"}[kind]
+        raise OptionError(f"'{key}' must be {wanted}, not {value!r}")
+    return value
+
+
+def _names(table: dict[str, Any], key: str, read: Callable[[str], _T]) -> list[_T]:
+    value = table.get(key, [])
+    if not isinstance(value, str | list) or not all(isinstance(each, str) for each in value):
+        raise OptionError(f"'{'types' if key == DATA else key}' must be a list of names in quotes")
+    return [read(name) for name in listed(value)]

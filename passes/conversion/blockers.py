@@ -11,6 +11,7 @@ from onnxc.ir.schemas import NEWEST_OPSET
 from onnxc.ir.types import Type
 from onnxc.ir.verifier import spell
 from onnxc.passes.conversion.legalizer import Stuck
+from onnxc.passes.interface import shape_flag
 from onnxc.target import Target, release_of
 
 CanLegalize = Callable[[Op, Target], bool]
@@ -70,7 +71,7 @@ def _help(
             ways.append(f"--freeze-defaults would make '{defaults[0].name}' constant")
         elif failure.shape_of is None and needed in module.graph.inputs:
             ways.append(f"make the input '{needed.name}' a constant")
-        elif flags := [_shape_flag(value) for value in inputs if value.static_shape is None]:
+        elif flags := [shape_flag(value) for value in inputs if value.static_shape is None]:
             ways.append(f"fixing shapes may help: {' '.join(flags)}")
     return "; ".join(ways)
 
@@ -83,11 +84,6 @@ def _at(target: Target, opset: int) -> Target:
 def _first_holder(target: Target, type: Type) -> str:
     opsets = range(target.opset, NEWEST_OPSET + 1)
     return next((f"opset {n} has it" for n in opsets if _at(target, n).holds(type)), "")
-
-
-def _shape_flag(value: Value) -> str:
-    sizes = "SIZES" if value.shape is None else ",".join(map(str, value.shape))
-    return f"--input-shape {value.name}:{sizes}"
 
 
 def _inputs_behind(module: Module, value: Value) -> list[Value]:

@@ -19,15 +19,18 @@ from onnxc.passes.conversion.registry import load_rules
 from onnxc.target import Target
 
 
-def convert(module: Module, target: Target, selects: Callable[[Op], bool] | None = None) -> None:
-    """Makes every operator legal, or logs it as a blocker. With `selects`, only tries those."""
+def convert(
+    module: Module, target: Target, selects: Callable[[Op], bool] | None = None, final: bool = True
+) -> None:
+    """Makes the selected operators legal, by default all. If `final`, the rest are blockers."""
     load_rules()
     remove_dead_code(module.graph)
     driver = _Driver(module, target, selects)
     rewrite(module.graph, driver.visit)
     remove_dead_code(module.graph)
-    if selects is None:
-        illegal = [op for op in module.graph.walk() if not (target.accepts(op) or type_fault(op))]
+    if final:
+        selected = filter(selects, module.graph.walk())
+        illegal = [op for op in selected if not (target.accepts(op) or type_fault(op))]
         report_blockers(module, target, illegal, driver.failures, _can_legalize)
 
 
@@ -96,6 +99,7 @@ class _Driver:
 _REWRITES = {
     "decompose": "expressed {node} with other operators",
     "fold": "folded {node} into a constant",
+    "narrow": "removed an unwanted element type from {node}",
     "step": "converted {node} to {goal}",
     "widen": "computed {node} in another element type",
 }

@@ -14,11 +14,12 @@ from onnxc.ir.rewriter import Replacement
 from onnxc.ir.schemas import Schema, history
 from onnxc.ir.types import meet
 from onnxc.passes.conversion.match import Attempt, Match
+from onnxc.passes.conversion.narrowing import narrowed
 from onnxc.passes.conversion.registry import DECOMPOSITIONS, Decomposition
 from onnxc.passes.conversion.stepping import carry
 from onnxc.passes.conversion.widening import widened
 
-FOLD, STEP, WIDEN = "fold", "step", "widen"
+FOLD, NARROW, STEP, WIDEN = "fold", "narrow", "step", "widen"
 Rule: TypeAlias = str | Decomposition
 
 _MAX_DEPTH = 24
@@ -68,7 +69,7 @@ class Legalizer:
         if all(value.const is not None for value in op.results):
             yield FOLD
         if op.schema and self.target.schema(op.kind):
-            yield from (STEP, WIDEN)
+            yield from (NARROW, STEP, WIDEN) if self.target.without_types else (STEP, WIDEN)
         if op.schema:
             yield from DECOMPOSITIONS.get(op.kind, ())
 
@@ -80,6 +81,8 @@ class Legalizer:
             readable = carry(op, _nearest(op, rule.versions), b, self.attempt)
             found = rule.formula(Match(readable, b, self.attempt), b)
             results = [found] if isinstance(found, Expr) else found
+        elif rule == NARROW:
+            results = narrowed(Match(op, b, self.attempt), b)
         else:
             goal = self.target.schema(op.kind)
             assert goal

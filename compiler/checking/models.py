@@ -1,0 +1,63 @@
+"""The two models of a check, as messages. The source does not pass through the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+
+from onnxc.ir.traits import RANDOM
+from onnxc.lifting import Source
+from onnxc.lifting.reading import read
+
+_SEED = 20
+
+
+def source_model(source: Source) -> ModelProto:
+    """The model with all of its weights inline."""
+    model, weights = read(source)
+    for proto in _tensors(model) if weights.path else ():
+        if weights.is_elsewhere(proto):
+            proto.raw_data = b"".join(weights.tensor(proto, proto.name).chunks())
+            proto.ClearField("external_data")
+            proto.ClearField("data_location")
+    return model
+
+
+def runnable_copy(model: ModelProto) -> ModelProto:
+    """A copy whose random operators all have a seed, and whose nodes have distinct names."""
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    names: set[str] = set()
+    for node in _nodes(copy):
+        takes_seed = node.op_type in RANDOM and (node.op_type != "Dropout" or len(node.input) > 2)
+        if takes_seed and not node.domain and all(each.name != "seed" for each in node.attribute):
+            seed = _SEED if node.op_type == "Dropout" else float(_SEED)
+            node.attribute.append(helper.make_attribute("seed", seed))
+        while node.name and node.name in names:
+            node.name += "'"
+        names.add(node.name)
+    return copy
+
+
+def _nodes(model: ModelProto) -> Iterator[NodeProto]:
+    def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+        for node in nodes:
+            yield node
+            for graph in _subgraphs(node):
+                yield from walk(graph.node)
+
+    for body in (model.graph, *model.functions):
+        yield from walk(body.node)
+
+
+def _subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [each.g for each in node.attribute if each.type == AttributeProto.GRAPH]
+
+
+def _tensors(model: ModelProto) -> Iterator[TensorProto]:
+    yield from model.graph.initializer
+    for node in _nodes(model):
+        yield from (each.t for each in node.attribute if each.type == AttributeProto.TENSOR)
+        for graph in _subgraphs(node):
+            yield from graph.initializer

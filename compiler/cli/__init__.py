@@ -1,0 +1,31 @@
+"""The `onnxc` command. Nothing heavy is imported before the arguments have been read."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from onnxc.cli.arguments import parse
+
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(argv)
+    previous = signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # So that drafts are removed.
+    try:
+        from onnxc.cli.command import run
+
+        return run(arguments)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:  # The reader of `--emit ir | head` has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,136 @@
+"""The command's flags."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnxc import __version__
+from onnxc.options import PASS_NAMES
+
+_EXIT_STATUS = """exit status:
+  0  written            1  cannot be read, compiled or written    2  wrong usage
+  3  the check failed   4  the check could not run"""
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    targets = arguments.target_opset, arguments.runtime, arguments.target_file, arguments.ir_version
+    if all(each is None for each in targets):
+        parser.error("give --target-opset, --runtime, --target-file or --ir-version")
+    check_options = arguments.inputs, arguments.rtol, arguments.atol, arguments.check_with
+    arguments.check |= any(each is not None for each in check_options)
+    if arguments.report == "-" and arguments.emit == "ir" and arguments.output is None:
+        parser.error("--report - and --emit ir would share standard output")
+    return arguments
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="onnxc",
+        usage="%(prog)s MODEL --target-opset N [-o OUT] [options]",
+        description="Compiles an ONNX model for another opset or runtime: the same results, or a\n"
+        "refusal that names every blocker.",
+        epilog=_EXIT_STATUS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    flag = parser.add_argument
+    flag("model", type=Path, metavar="MODEL", help="a model, binary or in ONNX's text syntax")
+    flag("--version", action="version", version=f"onnxc {__version__}")
+
+    flag = parser.add_argument_group("target").add_argument
+    flag("--target-opset", type=int, metavar="N", help="the opset to write, from 7 up")
+    flag("--runtime", metavar="NAME", help="onnxruntime-X.Y.Z, openvino-2023.0 or opencv-4.7")
+    flag("--target-file", type=Path, metavar="FILE.toml", help="what a toolchain accepts")
+    flag("--ir-version", type=int, metavar="N", help="default: the one that came with the opset")
+    flag("--without", action="append", default=[], metavar="OP[,OP...]", help="operators to remove")
+    flag(
+        "--without-type",
+        dest="without_types",
+        action="append",
+        default=[],
+        metavar="TYPE[,TYPE...]",
+        help="element types to remove: int64, double, float16",
+    )
+    flag("--assume-finite", action="store_true", help="promise that no NaN or infinity arises")
+
+    flag = parser.add_argument_group("inputs").add_argument
+    flag(
+        "--input-shape",
+        dest="input_shapes",
+        type=_input_shape,
+        action="append",
+        default=[],
+        metavar="NAME:1,3,...",
+        help="fix an input's shape; ? leaves an axis as it is",
+    )
+    flag(
+        "--dim",
+        dest="dims",
+        type=_dims,
+        action="extend",
+        default=[],
+        metavar="NAME=N",
+        help="fix a named dimension in every input",
+    )
+    flag("--freeze-defaults", action="store_true", help="make inputs with defaults constants")
+
+    flag = parser.add_argument_group("output").add_argument
+    flag("-o", "--output", type=Path, metavar="OUT", help="default: MODEL.opsetN.onnx beside it")
+    flag(
+        "--external-data",
+        action=argparse.BooleanOptionalAction,
+        help="weights in OUT.data; default: if the source's are external, or past 2 GB",
+    )
+    flag("--emit", choices=("onnx", "ir"), default="onnx", help="ir: print the final IR instead")
+    flag(
+        "--print-after",
+        choices=PASS_NAMES,
+        action="append",
+        default=[],
+        metavar="PASS",
+        help=f"print the IR to standard error after: {', '.join(PASS_NAMES)}",
+    )
+    flag("--dry-run", action="store_true", help="write nothing; list rewrites and blockers")
+    flag("--strict", action="store_true", help="refuse a repair, approximation or assumption")
+    flag("--report", metavar="FILE.json", help="write a report, also on failure; - for stdout")
+    flag("-q", "--quiet", action="store_true", help="print errors only")
+
+    flag = parser.add_argument_group("check").add_argument
+    flag("--check", action="store_true", help="run source and output, and compare them")
+    flag("--inputs", type=Path, metavar="PATH", help="an .npz file or a test_data_set folder")
+    flag("--rtol", type=_tolerance, metavar="X", help="relative tolerance")
+    flag("--atol", type=_tolerance, metavar="X", help="absolute tolerance")
+    flag("--check-with", metavar="COMMAND", help="run the output as COMMAND MODEL IN.npz OUT.npz")
+    return parser
+
+
+def _input_shape(text: str) -> tuple[str, list[int | None]]:
+    """The name may itself hold colons, as TensorFlow's `input:0` does."""
+    parts = re.fullmatch(r"(.+)[:=]\s*[\[(]?([-\d\s,x?]*)[\])]?", text, re.DOTALL)
+    sizes = re.split(r"[\s,x]+", parts[2].strip(", ")) if parts else []
+    if not parts or not all(re.fullmatch(r"\d{0,18}|\?|-1", size) for size in sizes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like images:1,3,640,640")
+    return parts[1], [None if size in ("?", "-1") else int(size) for size in sizes if size]
+
+
+def _dims(text: str) -> list[tuple[str, int]]:
+    items = [re.fullmatch(r"\s*(.+?)\s*[=:]\s*(\d{1,18})\s*", item) for item in text.split(",")]
+    if not all(items):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like batch=1")
+    return [(item[1], int(item[2])) for item in items if item]
+
+
+def _tolerance(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 up")
+    return number

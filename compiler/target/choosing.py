@@ -1,0 +1,78 @@
+"""From the user's options to one target, or to an error that says which of them clash."""
+
+from __future__ import annotations
+
+from operator import index
+from pathlib import Path
+
+from onnxc.diagnostics import OptionError
+from onnxc.ir.schemas import NEWEST_OPSET, OLDEST_TARGET
+from onnxc.options import Options, listed
+from onnxc.target import NARROWER, Target, release_of
+from onnxc.target.consumer import Consumer
+from onnxc.target.files import read_target_file, runtime_named
+from onnxc.target.names import dtype_named, operator_named
+
+_OLDEST_IR_VERSION = 3
+
+
+def choose_target(
+    options: Options, source_opset: int | None, source_ml_opset: int | None
+) -> Target:
+    """Without a target opset: the source's, or the newest below it that every limit admits."""
+    consumers = [runtime_named(options.runtime)] if options.runtime is not None else []
+    if options.target_file is not None:
+        consumers.append(read_target_file(Path(options.target_file)))
+    opset = _opset(options, consumers, source_opset)
+    ir_version, ml_opset = release_of(opset)
+    ir_version = min([ir_version, *(each.ir_version for each in consumers if each.ir_version)])
+    if options.ir_version is not None:
+        newest = release_of(NEWEST_OPSET)[0]
+        ir_version = _within(options.ir_version, "the IR version", _OLDEST_IR_VERSION, newest)
+        for each in consumers:
+            if ir_version > (each.ir_version or newest):
+                raise OptionError(f"{each.name} reads IR versions up to {each.ir_version}")
+    _within(ir_version, "the IR version", _OLDEST_IR_VERSION, release_of(NEWEST_OPSET)[0])
+
+    types = frozenset(map(dtype_named, listed(options.without_types)))
+    types = types.union(*(each.without_types for each in consumers))
+    if others := types - NARROWER.keys():
+        possible = ", ".join(map(str, NARROWER))
+        raise OptionError(f"{min(others)} cannot be removed; the types that can are {possible}")
+    return Target(
+        opset,
+        ir_version,
+        min(ml_opset, source_ml_opset or ml_opset),
+        tuple(consumers),
+        frozenset(map(operator_named, listed(options.without))),
+        types,
+        options.assume_finite,
+        bool(options.input_shapes or options.dims) or any(each.fixed_shapes for each in consumers),
+    )
+
+
+def _opset(options: Options, consumers: list[Consumer], source: int | None) -> int:
+    limits = {each.opset: each.name for each in consumers if each.opset is not None}
+    if options.target_opset is not None:
+        opset = _within(options.target_opset, "the target opset", OLDEST_TARGET, NEWEST_OPSET)
+        if limits and opset > min(limits):
+            raise OptionError(
+                f"{limits[min(limits)]} takes opsets up to {min(limits)}, not {opset}"
+            )
+        return opset
+    if not consumers and options.ir_version is None:
+        raise OptionError("name a target: an opset, a runtime, a target file or an IR version")
+    opset = min([max(source or NEWEST_OPSET, OLDEST_TARGET), *limits])
+    _within(opset, "the target opset", OLDEST_TARGET, NEWEST_OPSET)
+    if not limits:  # Then the IR version says how old the consumer is.
+        ir_versions = [options.ir_version, *(each.ir_version for each in consumers)]
+        oldest = min(filter(None, ir_versions), default=None)
+        while oldest and opset > OLDEST_TARGET and release_of(opset)[0] > oldest:
+            opset -= 1
+    return opset
+
+
+def _within(number: int, what: str, least: int, most: int) -> int:
+    if not least <= index(number) <= most:
+        raise OptionError(f"{what} must be from {least} to {most}, not {number}")
+    return index(number)
