@@ -1,0 +1,1 @@
+"""Attention, and the operators that transformers and their relatives put around it."""
