@@ -1,0 +1,139 @@
+"""Resize and Upsample as each other, and as gathers along one axis after the other."""
+
+from __future__ import annotations
+
+import operator
+from functools import reduce
+
+from onnxc.ir.dtypes import FLOAT, INT64, STRING
+from onnxc.ir.schemas import schema_at
+from onnxc.passes.conversion import Builder, Expr, MalformedError, Match, decomposes, require
+from onnxc.passes.rules.interpolation import cubic_filter, linear_filter
+from onnxc.passes.rules.resizing.geometry import Stretch, sources, stretches
+from onnxc.passes.rules.windows import at_least_float
+
+_VERSIONS = (11, 13, 18, 19)
+_FROM_THE_CORNER = {"coordinate_transformation_mode": "asymmetric"}
+
+
+@decomposes("Upsample", 9, 10)
+def as_resize(op: Match, b: Builder) -> Expr:
+    x, scales = op.inputs
+    return b.Resize(
+        x, None, scales, mode=op.attrs["mode"], nearest_mode="floor", **_FROM_THE_CORNER
+    )
+
+
+@decomposes("Resize", 10)
+def as_upsample(op: Match, b: Builder) -> Expr:
+    (x, scales), upsample = op.inputs, schema_at("Upsample", 9)
+    require(op.target.has("Upsample", op.dtype) and scales.bounds[0] >= 1)
+    assert upsample
+    return b.op(upsample, x, scales, mode=op.attrs["mode"])
+
+
+@decomposes("Resize", 10)
+def shrunk_then_enlarged(op: Match, b: Builder) -> Expr:
+    """Version 10 rounds each of the two in its own direction."""
+    x, scales = op.inputs
+    least, most = scales.bounds
+    require(op.attrs["mode"] == "nearest" and not (least >= 1 or most <= 1))
+    x = b.Resize(x, None, b.Min(scales, 1), nearest_mode="ceil", **_FROM_THE_CORNER)
+    return b.Resize(x, None, b.Max(scales, 1), nearest_mode="floor", **_FROM_THE_CORNER)
+
+
+def _changes(op: Match) -> list[Stretch]:
+    """Gathering single elements is slow, so the last axis has its turn while the data is least."""
+    changes = [each for each in stretches(op) if not each.is_idle]
+    shrinks = all((each.factor or 1) < 1 for each in changes)
+    return sorted(changes, key=lambda each: each.axis, reverse=not shrinks)
+
+
+def _index(position: Expr, stretch: Stretch) -> Expr:
+    b, last = position.b, (stretch.size - 1).cast(position.dtype)
+    return b.Min(b.Relu(position), last).cast(INT64)
+
+
+def _extrapolated(op: Match, y: Expr, positions: list[tuple[Stretch, Expr]]) -> Expr:
+    outside = [
+        ((position < 0) | (position > (each.size - 1).cast(position.dtype))).along(
+            each.axis, y.rank
+        )
+        for each, position in positions
+        if each.region is not None
+    ]
+    outside = [each for each in outside if each.bounds[1]]
+    if not outside:
+        return y
+    require(y.dtype is not STRING, "its extrapolation value is a number, and its data are strings")
+    fill = op.b.constant(op.attrs["extrapolation_value"], FLOAT).cast(y.dtype)
+    return op.b.Where(reduce(operator.or_, outside), fill, y)
+
+
+def _rounded(position: Expr, mode: str) -> Expr:
+    b = position.b
+    match mode:
+        case "floor":
+            return b.Floor(position)
+        case "ceil":
+            return b.Ceil(position)
+        case "round_prefer_floor":
+            return b.Ceil(position - 0.5)
+        case "round_prefer_ceil":
+            return b.Floor(position + 0.5)
+    raise MalformedError(f"'{mode}' is not a nearest_mode of Resize")
+
+
+@decomposes("Resize", *_VERSIONS)
+def nearest_pixels(op: Match, b: Builder) -> Expr:
+    require(op.attrs["mode"] == "nearest")
+    x, positions = op.inputs[0], [(each, sources(op, each, FLOAT)) for each in _changes(op)]
+    for stretch, position in positions:
+        x = x.take(_index(_rounded(position, op.attrs["nearest_mode"]), stretch), stretch.axis)
+    return _extrapolated(op, x, positions)
+
+
+def _taps(op: Match, stretch: Stretch, position: Expr) -> tuple[Expr, Expr]:
+    """The indices that each pixel blends and their weights, as [taps, count]."""
+    b, dtype, is_cubic = op.b, position.dtype, op.attrs["mode"] == "cubic"
+    widens = bool(op.attrs.get("antialias")) and (stretch.factor or 0) < 1
+    density = b.constant(1, dtype)
+    if widens:  # An empty result has a scale of zero, and needs no filter.
+        density = b.Min(stretch.scale.cast(dtype) + (stretch.count == 0).cast(dtype), 1)
+    radius = b.Ceil((2 if is_cubic else 1) / density).cast(INT64).within(1)
+    offsets = (b.iota(2 * radius) + (1 - radius)).cast(dtype).unsqueeze(1)
+    floor = b.Floor(position)
+    distance = (position - floor - offsets) * density
+    weights = (
+        cubic_filter(distance, op.attrs["cubic_coeff_a"]) if is_cubic else linear_filter(distance)
+    )
+    # A tap without weight reads the centre, so that a NaN beside it does not spread.
+    places = floor + offsets * (abs(weights) > 0).cast(dtype)
+    indices = _index(places, stretch)
+    excludes = op.attrs["exclude_outside"] and (is_cubic or widens)
+    if excludes:
+        weights = weights * (indices == places.cast(INT64)).cast(dtype)
+    return indices, weights / weights.sum(0) if excludes or widens else weights
+
+
+@decomposes("Resize", *_VERSIONS)
+def filtered_pixels(op: Match, b: Builder) -> Expr:
+    require(op.attrs["mode"] in ("linear", "cubic"))
+    require(
+        op.dtype.is_float,
+        f"it interpolates {op.dtype}, and ONNX does not say how the result is rounded",
+    )
+    x = at_least_float(op.inputs[0])
+    positions = [(each, sources(op, each, x.dtype)) for each in _changes(op)]
+    for stretch, position in positions:
+        (indices, weights), axis = _taps(op, stretch, position), stretch.axis
+        if indices.shape[0] in (2, 4):
+            terms = [
+                x.take(indices.take(tap), axis) * weights.take(tap).along(axis, x.rank)
+                for tap in range(indices.length(0))
+            ]
+            x = reduce(operator.add, terms)
+        else:
+            weights = weights.unsqueeze(*range(2, x.rank + 1 - axis))
+            x = (x.take(indices, axis) * weights).sum(axis)
+    return _extrapolated(op, x, positions).cast(op.dtype)
