@@ -110,7 +110,8 @@ class Op:
         self.inputs, self.outputs, self.attrs = list(inputs), list(outputs), attrs
         self.origin, self.regions, self.synthetic = origin, regions or {}, synthetic
         self.repaired = False
-        while self.schema and self.inputs and self.inputs[-1] is None:
+        required = self.schema.input_counts.start if self.schema else len(self.inputs)
+        while len(self.inputs) > required and self.inputs[-1] is None:
             self.inputs.pop()
 
     @property

@@ -23,7 +23,7 @@ FOLD, NARROW, STEP, WIDEN = "fold", "narrow", "step", "widen"
 Rule: TypeAlias = str | Decomposition
 
 _MAX_DEPTH = 24
-_BRIDGES = ("Cast", "Optional", "SequenceConstruct")
+_BRIDGES = ("Cast", "Optional", "SequenceConstruct", "SequenceEmpty", "SplitToSequence")
 
 
 class Stuck(Decline):
