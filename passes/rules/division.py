@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
-from onnxc.ir.dtypes import DOUBLE, FLOAT
+from onnxc.ir.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, INT64, DType
+from onnxc.ir.types import TensorType
 from onnxc.passes.conversion import (
     Builder,
     Expr,
@@ -15,10 +17,10 @@ from onnxc.passes.conversion import (
     lowers,
     require,
 )
+from onnxc.passes.rules.narrow_types import sign_bit, smallest_normal
+from onnxc.passes.rules.selection import broadcast_against
 
 keeps_meaning("Mod", 13, 28)
-
-_QUOTIENT_BITS = DOUBLE.digits - FLOAT.digits - 1
 
 
 @lowers("Mod", 28)
@@ -46,24 +48,74 @@ def integer_remainder(op: Match, b: Builder) -> Expr:
 @decomposes("Mod", 28)
 def floored_float_remainder(op: Match, b: Builder) -> Expr:
     require(op.dtype.is_float and not op.attrs["fmod"])
-    x, y = op.inputs
-    truncated = b.Mod(x, y, fmod=1)
-    wrong_sign = ((truncated < 0) & (y > 0)) | ((truncated > 0) & (y < 0))
-    signed_zero = b.Where(y < 0, b.constant(-0.0, op.dtype), 0)
-    return b.Where(wrong_sign, truncated + y, b.Where(truncated == 0, signed_zero, truncated))
+    truncated = b.Mod(*op.inputs, fmod=1)
+    y, truncated = (x if x.dtype is DOUBLE else x.cast(FLOAT) for x in (op.inputs[1], truncated))
+    sign = sign_bit(y)
+    floored = b.Where(truncated * sign < 0, truncated + y, truncated)
+    return (abs(floored) * sign).cast(op.dtype)  # A zero takes the divisor's sign too.
+
+
+def _span(dtype: DType) -> int:
+    """The bits of the largest quotient of two floats."""
+    smallest = math.log2(smallest_normal(dtype)) - dtype.digits + 1
+    return math.ceil(math.log2(dtype.limits[1]) - smallest)
 
 
 @decomposes("Mod", 10, 13, 28)
-def float_remainder_in_doubles(op: Match, b: Builder) -> Expr:
-    """Long division. Each round takes so few bits of the quotient that a double keeps them all."""
-    require(op.dtype.is_float and op.attrs["fmod"] and FLOAT.holds(op.dtype))
-    x, y = (each.cast(DOUBLE) for each in op.inputs)
-    # No float is that large, so the remainder by it is x, as it is by infinity.
-    divisor = b.Where(abs(y) > 2.0**200, 2.0**200, abs(y))
-    span = math.log2(FLOAT.limits[1]) + 149
+def float_remainder_in_a_wider_type(op: Match, b: Builder) -> Expr:
+    """Long division. Each round takes so few bits of the quotient that the product keeps them all."""
+    require(op.dtype.is_float and op.attrs["fmod"] and op.dtype is not DOUBLE)
+    wide = FLOAT if op.dtype is FLOAT16 else DOUBLE
+    x, y = (each.cast(wide) for each in op.inputs)
+    # No operand is that large, so the remainder by it is x, as it is by infinity.
+    beyond = 2 * op.dtype.limits[1]
+    divisor = b.Where(abs(y) > beyond, beyond, abs(y))
+    bits = wide.digits - op.dtype.digits - 1
     rest = abs(x)
-    for round_ in reversed(range(math.ceil(span / _QUOTIENT_BITS))):
-        step = divisor * 2.0 ** (round_ * _QUOTIENT_BITS)
+    for shift in reversed(range(0, _span(op.dtype), bits)):
+        step = divisor * 2.0**shift
         rest = rest - b.Floor(rest / step) * step
     negative = (x < 0) | (1 / x < 0)
-    return (rest * (1 - 2 * negative.cast(DOUBLE))).cast(op.dtype)
+    return (rest * (1 - 2 * negative.cast(wide))).cast(op.dtype)
+
+
+def _while_any(
+    trips: int, carried: list[Expr], body: Callable[..., tuple[Expr, list[Expr]]]
+) -> list[Expr]:
+    """Runs `body` at least once, and again while the mask that it gives has a true element."""
+    b = carried[0].b
+
+    def iteration(_: Expr, __: Expr, *values: Expr) -> list[Expr]:
+        mask, results = body(*values)
+        return [b.ReduceSum(mask.cast(FLOAT), keepdims=0).scalar() > 0, *results]
+
+    types = [TensorType(INT64, ()), TensorType(BOOL, ()), *(each.type for each in carried)]
+    return b.multi("Loop", len(carried), trips, True, *carried, body=b.region(types, iteration))
+
+
+@decomposes("Mod", 10, 13, 28)
+def float_remainder_bit_by_bit(op: Match, b: Builder) -> Expr:
+    """Doubles the divisor up to the dividend, and halves it again, subtracting it where it fits.
+
+    The rest is always below twice the step, and the difference of floats so close is exact.
+    """
+    require(op.dtype.is_float and op.attrs["fmod"])
+    dtype = DOUBLE if op.dtype is DOUBLE else FLOAT
+    x, y = (each.cast(dtype) for each in op.inputs)
+    # Infinity has no remainder, and neither has a division by zero. NaN also ends both loops.
+    size = abs(x) + (x - x)
+    divisor = abs(y) * b.Where(abs(y) > 0, b.constant(1, dtype), math.nan)
+
+    def double(step: Expr) -> tuple[Expr, list[Expr]]:
+        fits = step * 2 <= size
+        return fits, [step * (fits.cast(dtype) + 1)]
+
+    def halve(rest: Expr, step: Expr) -> tuple[Expr, list[Expr]]:
+        finite = b.Clip(step, 0, dtype.limits[1])  # Zero times infinity would be NaN.
+        rest = rest - finite * (rest >= step).cast(dtype)
+        return rest >= divisor, [rest, step / ((step > divisor).cast(dtype) + 1)]
+
+    trips = _span(dtype) + 1
+    (step,) = _while_any(trips, [broadcast_against(divisor, size)], double)
+    rest, _ = _while_any(trips, [broadcast_against(size, divisor), step], halve)
+    return (rest * sign_bit(x)).cast(op.dtype)
