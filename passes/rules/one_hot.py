@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from onnxc.ir.dtypes import INT32, INT64, STRING
 from onnxc.passes.conversion import (
     Builder,
@@ -46,17 +48,18 @@ def negatives_stay_off(op: Match, b: Builder) -> Revision:
     return op.revised(_without_negatives(op, op.inputs[0].cast(INT64)))
 
 
+def _is_zero_and_one(values: Expr) -> bool:
+    data = values.const
+    return data is not None and data.tobytes() == np.array([0, 1], data.dtype).tobytes()
+
+
 @decomposes("OneHot", 9, 11, 28)
 def by_comparing_with_each_class(op: Match, b: Builder) -> Expr:
-    indices, _, values = op.inputs
-    counts_from_the_back = op.raw.version > 9
+    (indices, _, values), axis = op.inputs, op.attrs["axis"]
+    counts_from_the_back = op.raw.version >= 11
     indices = from_the_front(indices, _depth(op)) if counts_from_the_back else indices.cast(INT64)
-    axis = op.attrs["axis"]
-    classes = b.iota(_depth(op))
-    is_on = indices.unsqueeze(axis) == (
-        classes if axis == -1 else classes.along(axis, indices.rank + 1)
-    )
-    if values.is_const and values.dtype is not STRING:
-        if values.data("").tobytes() == b.constant([0, 1], values.dtype).data("").tobytes():
-            return is_on.cast(values.dtype)
+    classes = b.iota(_depth(op)).along(axis, indices.rank + 1)
+    is_on = indices.unsqueeze(axis) == classes
+    if values.dtype is not STRING and _is_zero_and_one(values):
+        return is_on.cast(values.dtype)
     return values.take(is_on.cast(INT64))

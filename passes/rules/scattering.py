@@ -197,7 +197,7 @@ def by_searching_the_positions(op: Match, b: Builder) -> Expr:
 
 @decomposes("ScatterND", *_VERSIONS)
 def by_reducing_sorted_runs(op: Match, b: Builder) -> Expr:
-    """Sorting brings together the updates of a row, and the last of them collects all the others."""
+    """Sorting brings together the updates of a row, and the last of them collects the others."""
     require(_reduction(op) not in ("none", "mean"))
     data, positions, updates = _rows(op)
     order = ascending_order(positions)

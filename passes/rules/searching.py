@@ -33,9 +33,9 @@ def repeated(
 
 
 def count_at_most(ascending: Expr, limits: Expr) -> Expr:
-    """For each limit, how many entries of a sorted list are no greater. All are sizes."""
+    """For each limit, how many entries of a sorted list are no greater."""
     b, length = ascending.b, ascending.dim(0)
-    table = b.vector(0, ascending)
+    table = b.concat([b.constant([0], ascending.dtype), ascending], 0)
 
     def halve(least: Expr, candidates: Expr) -> list[Expr]:
         half = candidates / 2
