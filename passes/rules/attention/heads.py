@@ -31,5 +31,6 @@ def merge_heads(x: Expr) -> Expr:
 
 def repeat_heads(x: Expr, axis: int, heads: Expr | int) -> Expr:
     """Repeats each head in place until there are so many."""
-    b = x.b
-    return x.take(b.iota(heads) / (heads / x.dim(axis)), axis)
+    b, count = x.b, x.dim(axis)
+    sources = b.Tile(b.iota(count).unsqueeze(1), b.vector(1, heads / count))
+    return x.take(sources.flatten().shaped(b.vector(heads).elements), axis)
