@@ -66,13 +66,13 @@ def leaky_relu(op: Match, b: Builder) -> Expr:
 @decomposes("Elu", 6, 22)
 def elu(op: Match, b: Builder) -> Expr:
     x = at_least_float(op.inputs[0])
-    return (b.Relu(x) + expm1(-b.Relu(-x)) * op.attrs["alpha"]).cast(op.dtype)
+    return (b.Relu(x) + expm1(-b.Relu(-x)) * float(op.attrs["alpha"])).cast(op.dtype)
 
 
 @decomposes("Selu", 6, 22)
 def selu(op: Match, b: Builder) -> Expr:
     x = at_least_float(op.inputs[0])
-    return (b.Elu(x, alpha=op.attrs["alpha"]) * op.attrs["gamma"]).cast(op.dtype)
+    return (b.Elu(x, alpha=op.attrs["alpha"]) * float(op.attrs["gamma"])).cast(op.dtype)
 
 
 @decomposes("Celu", 12, 28)

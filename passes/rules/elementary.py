@@ -135,4 +135,4 @@ def atan_by_series(op: Match, b: Builder) -> Expr:
     series = b.constant(1 / (2 * terms - 1), tangent.dtype)
     for term in reversed(range(terms - 1)):
         series = 1 / (2 * term + 1) - square * series
-    return (tangent * series * 2**_ATAN_HALVINGS).cast(op.dtype)
+    return (tangent * series * (1 << _ATAN_HALVINGS)).cast(op.dtype)

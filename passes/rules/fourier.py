@@ -72,7 +72,8 @@ class _Transform(NamedTuple):
 
     def _table(self, rows: int, columns: int, period: int, stride: int) -> Array:
         powers = np.outer(np.arange(rows) * stride, np.arange(columns)) % period
-        return np.exp(1j * self.sign * math.tau / period * powers).view(np.float64)
+        roots: Array = np.exp(1j * self.sign * math.tau / period * powers)
+        return roots.view(np.float64)
 
     def _direct(self, x: Expr, period: Expr, bins: Expr) -> Expr:
         *batch, samples, _ = x.dims

@@ -53,7 +53,8 @@ def axes_from_the_front(op: Match, b: Builder) -> Revision:
 def mean_variance_normalization(op: Match, b: Builder) -> Expr:
     x = at_least_float(op.inputs[0])
     centred, variance = _centred_and_variance(x, list(op.attrs["axes"]) or None)
-    return (centred / (b.Sqrt(variance) + op.attrs.get("epsilon", _IMPLIED_EPSILON))).cast(op.dtype)
+    epsilon: float = op.attrs.get("epsilon", _IMPLIED_EPSILON)
+    return (centred / (b.Sqrt(variance) + epsilon)).cast(op.dtype)
 
 
 @decomposes("LpNormalization", 1, 22)

@@ -49,9 +49,10 @@ def sum_of_cosines(op: Match, b: Builder) -> Expr:
     period = size if op.attrs["periodic"] else size - 1
     cosine = b.Cos(b.iota(size.within(0)).cast(real) * (math.tau / period.cast(real)))
     constant, first, *second = _COEFFICIENTS[op.kind]
-    window = op.attrs.get("alpha", constant) - op.attrs.get("beta", first) * cosine
-    for coefficient in second:
-        window = window + coefficient * (2 * cosine * cosine - 1)
+    window = b.constant(op.attrs.get("alpha", constant), real)
+    if second:  # In this order the peak is exactly one, which matters to an integer result.
+        window = (2 * cosine * cosine - 1) * second[0] + window
+    window = window - cosine * float(op.attrs.get("beta", first))
     return window.cast(op.result.dtype)
 
 

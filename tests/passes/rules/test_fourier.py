@@ -62,8 +62,9 @@ def test_long_signals_keep_their_accuracy(length, declared):
     check(text, {"x": x}, targets=[13, 7], want=want, atol=4e-6 * length**0.5)
 
 
-def test_doubles_and_an_empty_batch():
-    text = "(double[N,600,2] x) => (double[N,600,2] y) { y = DFT(x) }"
+@pytest.mark.parametrize("length", [600, "M"])
+def test_doubles_and_an_empty_batch(length):
+    text = f"(double[N,{length},2] x) => (double[N,{length},2] y) {{ y = DFT(x) }}"
     signals = [noise(2, 600, 2), noise(0, 600, 2)]
     want = [[dft(x, 0, 0)] for x in signals]
     check(text, *({"x": x} for x in signals), targets=[14, 13, 7], want=want, atol=1e-12)

@@ -21,7 +21,10 @@ def test_an_ignored_label_adds_nothing_even_beside_infinity(reduction, weights):
     x[1, :, 0] = -np.inf
     losses = -np.array([[x[0, 0, 0] * w[0], x[0, 2, 1] * w[2]], [0, x[1, 1, 1] * w[1]]])
     want = {"none": losses, "sum": losses.sum(), "mean": losses.sum() / w.sum()}[reduction]
-    text, feed = loss("NegativeLogLikelihoodLoss", reduction, weights), {"x": x, "t": LABELS, "w": w}
+    text, feed = (
+        loss("NegativeLogLikelihoodLoss", reduction, weights),
+        {"x": x, "t": LABELS, "w": w},
+    )
     check(text, feed, targets=[11, 7], want=[[want]], rtol=1e-5)
 
 

@@ -60,8 +60,11 @@ def test_oldest_version(kind):
     [
         ("RNN", 'direction="reverse", clip=0.5'),
         ("GRU", 'direction="bidirectional"'),
-        ("GRU", 'linear_before_reset=1'),
-        ("GRU", 'activations=["HardSigmoid","Elu"], activation_alpha=[0.3,2.0], activation_beta=[0.4]'),
+        ("GRU", "linear_before_reset=1"),
+        (
+            "GRU",
+            'activations=["HardSigmoid","Elu"], activation_alpha=[0.3,2.0], activation_beta=[0.4]',
+        ),
         ("LSTM", 'direction="bidirectional"'),
         ("LSTM", "input_forget=1"),
     ],

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 import onnxc
@@ -13,9 +14,15 @@ def test_size_at_run_time(kind, periodic):
 
 
 def test_a_fixed_window_is_a_constant():
-    text = "() => (double[8] y) <int64 n = {8}> { y = HannWindow<periodic=0, output_datatype=11>(n) }"
+    text = (
+        "() => (double[8] y) <int64 n = {8}> { y = HannWindow<periodic=0, output_datatype=11>(n) }"
+    )
     result = check(text, {}, targets=[13], want=[[np.hanning(8)]], atol=1e-15)
     assert "Cos" not in operators(result.model)
+
+
+def test_an_integer_window_keeps_its_peak():
+    check("(int64 n) => (int32[N] y) { y = BlackmanWindow<output_datatype=6>(n) }", {"n": 8})
 
 
 def test_hamming_changed_its_coefficients():
@@ -23,9 +30,10 @@ def test_hamming_changed_its_coefficients():
     check(text, {"n": 9}, opset=29, targets=[17, 7], want=[[np.hamming(9)]], atol=1e-6)
 
 
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="needs opset 29")
 def test_raised_hamming_keeps_the_old_coefficients():
     text = "(int64 n) => (float[N] y) { y = HammingWindow(n) }"
-    raised = onnxc.compile(parse(text, 17), parse(text, 29).opset_import[0].version).model
+    raised = onnxc.compile(parse(text, 17), 29).model
     want = [[25 / 46 - 21 / 46 * np.cos(np.arange(4) * np.pi / 2)]]
     result = check(raised, {"n": 4}, targets=[17], want=want, atol=1e-6)
     assert operators(result.model) == ["HammingWindow"]
