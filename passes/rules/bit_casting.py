@@ -10,7 +10,7 @@ from onnxc.ir.dtypes import BOOL, DOUBLE, FLOAT, INT64, Array, DType
 from onnxc.ir.tensors import Tensor
 from onnxc.passes.conversion import Builder, Expr, MalformedError, Match, decomposes, require
 from onnxc.passes.rules.bitwise import wrapped
-from onnxc.passes.rules.narrow_types import FNUZ, has_infinity, sign_bit, smallest_normal
+from onnxc.passes.rules.narrow_types import FLOAT8, FNUZ, has_infinity, sign_bit, smallest_normal
 
 
 def _values(codes: Array, dtype: DType) -> Array:
@@ -91,4 +91,4 @@ def by_arithmetic(op: Match, b: Builder) -> Expr:
     if not dtype.is_float:
         return x.cast(dtype)
     number = decoded(x, dtype)
-    return number if number.dtype is dtype else b.Cast(number, to=dtype, saturate=0)
+    return b.Cast(number, to=dtype, saturate=0) if dtype in FLOAT8 else number.cast(dtype)

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from onnxc.ir import traits
-from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, INT8, INT32, INT64, STRING, UINT8, DType
+from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, INT8, INT32, STRING, UINT8, DType
 from onnxc.ir.graph import Op
 from onnxc.ir.tensors import Tensor
 from onnxc.passes.conversion import Decline, Expr, MalformedError, require
@@ -58,7 +58,7 @@ def carried(x: Expr, target: Target) -> Expr:
     if x.value.const is not None:
         return _wider_constant(x, x.value.const, target)
     cast = x.value.op
-    if cast is None or cast.kind != "Cast":
+    if cast is None or cast.kind != "Cast" or x.dtype.bits > 16:
         raise Decline(f"its operand is {x.dtype}, a type that the target lacks")
     source = carried(Expr(x.b, cast.operands[0]), target)
     if _is_exact(cast, source):
@@ -99,8 +99,9 @@ def _is_exact(cast: Op, source: Expr) -> bool:
         if dtype.holds_integers(*source.bounds):
             return True
     is_widened = maker is not None and maker.origin is cast.origin and cast.synthetic
-    may_wrap = dtype.is_integer and cast.origin.operator in ("Abs", "Neg")
-    return is_widened and cast.origin.operator in _KEEPS_VALUES and not may_wrap
+    kind = cast.origin.operator.partition("-")[0]
+    may_wrap = dtype.is_integer and kind in ("Abs", "Neg")
+    return is_widened and kind in _KEEPS_VALUES and not may_wrap
 
 
 def _saturates(cast: Op) -> bool:
@@ -114,7 +115,7 @@ def _wrapped(x: Expr, dtype: DType) -> Expr:
         x = x.cast(DOUBLE if x.dtype is DOUBLE else FLOAT)
         x = x.b.Round(x) if dtype.bits < 8 else x
     least = dtype.limits[0]
-    return (x.cast(INT32 if dtype.bits < 32 else INT64) - least) % 2**dtype.bits + least
+    return (x.cast(INT32) - least) % 2**dtype.bits + least
 
 
 def _shortened(size: Expr, digits: int, floor: float) -> Expr:

@@ -118,11 +118,11 @@ def in_runs_of_floats(op: Match, b: Builder) -> Expr:
 
 @decomposes("MatMulInteger", 10)
 def in_a_wide_type(op: Match, b: Builder) -> Expr:
-    """A double is exact for 2^37 terms. From int64, the result wraps around as int32 would."""
+    """A double is exact for 2^37 terms. The remainder makes it wrap around as int32 would."""
     dtype = INT32 if op.target.has("MatMul", INT32) else DOUBLE
     left, right = _matrices(op, dtype)
     product = b.MatMul(left.values, right.values)
-    return product if dtype is INT32 else product.cast(INT64).cast(INT32)
+    return product if dtype is INT32 else (product.cast(INT64) % 2**32).cast(INT32)
 
 
 @decomposes("MatMulInteger", 10)
