@@ -29,6 +29,11 @@ def contents_of(x: Expr) -> list[Expr]:
     return contents or []
 
 
+def _optional(op: Match) -> Expr:
+    require(op.raw.operands and isinstance(op.raw.operands[0].type, OptionalType))
+    return Expr(op.b, op.raw.operands[0])
+
+
 def _alternatives(x: Expr) -> tuple[Expr, list[Region]]:
     """The condition of the If that gives an optional, and its branches cut down to the contents."""
     op = x.value.op
@@ -43,14 +48,15 @@ def _alternatives(x: Expr) -> tuple[Expr, list[Region]]:
 
 @lowers("OptionalGetElement OptionalHasElement", 18)
 def only_optionals(op: Match, b: Builder) -> Revision:
-    require(op.raw.operands and isinstance(op.raw.operands[0].type, OptionalType))
+    """An If that cannot give its optional has to go, so its readers must not stay either."""
+    producer = _optional(op).value.op
+    require(producer is None or producer.kind != "If" or op.target.accepts(producer))
     return op.revised()
 
 
 @decomposes("OptionalHasElement", 15, 18, 28)
 def presence_by_the_condition(op: Match, b: Builder) -> Expr:
-    require(op.raw.operands and isinstance(op.raw.operands[0].type, OptionalType))
-    condition, branches = _alternatives(Expr(b, op.raw.operands[0]))
+    condition, branches = _alternatives(_optional(op))
     return b.Where(condition, *(b.constant(bool(branch.results)) for branch in branches))
 
 
@@ -62,8 +68,7 @@ def known_presence(op: Match, b: Builder) -> Expr:
 @decomposes("OptionalGetElement", 15, 18, 28)
 def element_of_the_only_branch(op: Match, b: Builder) -> Expr:
     """Reading an empty optional is an error, so the branch that fills it must have been taken."""
-    require(isinstance(op.inputs[0].type, OptionalType))
-    filling = [branch for branch in _alternatives(op.inputs[0])[1] if branch.results]
+    filling = [branch for branch in _alternatives(_optional(op))[1] if branch.results]
     require(len(filling) == 1 and not any(each.kind in RANDOM for each in filling[0].walk()))
     return b.inline(filling[0], [])[0]
 

@@ -46,10 +46,15 @@ class _Rows(NamedTuple):
     updates: Expr
 
 
+def _depth(op: Match) -> int:
+    """How many axes a ScatterND indexes. The ranks tell, even where the sizes are symbolic."""
+    data, indices, updates = op.inputs
+    return indices.rank + data.rank - updates.rank - 1
+
+
 def _rows(op: Match) -> _Rows:
     data, indices, updates = op.inputs
-    depth = indices.rank + data.rank - updates.rank - 1  # Known even where the last axis is not.
-    count = op.b.product(indices.dims[:-1])
+    count, depth = op.b.product(indices.dims[:-1]), _depth(op)
     rows, positions = row_positions(data, indices.cast(INT64).reshape(count, depth))
     return _Rows(rows, positions, updates.reshape(count, *data.dims[depth:]))
 
@@ -130,7 +135,7 @@ def sum_over_count(op: Match, b: Builder) -> Expr:
     shift = INT64.limits[0] if op.dtype is UINT64 else 0
     data, updates = data.cast(INT64) + shift, updates.cast(INT64) + shift
     if op.kind == "ScatterND":
-        shares = b.GatherND(counts, indices.cast(INT64))
+        shares = b.GatherND(counts, indices.cast(INT64).reshape(*indices.dims[:-1], _depth(op)))
     else:
         shares = b.GatherElements(counts, indices, axis=op.attrs["axis"])
     whole = summed(data / counts, updates / shares)

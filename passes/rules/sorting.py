@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from onnxc.ir.dtypes import BOOL, FLOAT, INT32, INT64, STRING, UINT64
+from onnxc.ir.dtypes import BOOL, DOUBLE, FLOAT, INT32, INT64, STRING, UINT64
 from onnxc.passes.conversion import (
     Builder,
     Expr,
@@ -31,8 +33,10 @@ def ascending_order(keys: Expr) -> Expr:
     b = keys.b
     if keys.is_const:
         return b.constant(np.argsort(keys.data(""), kind="stable"), INT64)
+    if keys.shape in ((0,), (1,)):
+        return b.iota(keys.dim(0))
     keys = keys.cast(FLOAT) if keys.dtype is BOOL else keys
-    return b.multi("TopK", 2, keys, b.Shape(keys), axis=0, largest=0)[1].shaped(keys.shape)
+    return b.multi("TopK", 2, keys, b.Shape(keys), axis=0, largest=0)[1]
 
 
 def _is_largest(op: Match) -> bool:
@@ -82,14 +86,25 @@ def _sorts_natively(op: Match) -> bool:
 
 @decomposes("TopK", *_TOP_K)
 def largest_of_the_mirrored(op: Match, b: Builder) -> list[Expr]:
-    require(not _is_largest(op) and _sorts_natively(op))
     x, k = op.inputs
+    require(not _is_largest(op) and _sorts_natively(op) and not may_be_nan(op, x))
 
     def mirrored(values: Expr) -> Expr:
         return -values if op.dtype.is_float else sum(op.dtype.limits) - values
 
     values, indices = op.again_multi(2, mirrored(x), k, largest=1)
     return [mirrored(values), indices]
+
+
+@decomposes("TopK", *_TOP_K)
+def mirrored_with_nan_last(op: Match, b: Builder) -> list[Expr]:
+    """NaN counts as the largest. In doubles, there is room to mirror it to below infinity."""
+    x, k = op.inputs
+    require(
+        not _is_largest(op) and _sorts_natively(op) and op.dtype.is_float and op.dtype.bits < 64
+    )
+    keys = b.Where(b.IsNaN(x), -math.inf, b.Max(-x.cast(DOUBLE), DOUBLE.limits[0]))
+    return _with_values(op, op.again_multi(2, keys, k, largest=1)[1])
 
 
 @decomposes("TopK", *_TOP_K)
@@ -110,9 +125,8 @@ def half_by_half(op: Match, b: Builder) -> list[Expr]:
     # Division truncates, so the remainder has the key's sign, and both parts grow with the key.
     high = keys / 2**32
     low = (keys - high * 2**32).within(-(2**32), 2**32)
-    _, by_low = op.again_multi(
-        2, low, b.vector(x.dim(axis)), sorted=1 if "sorted" in op.attrs else None
-    )
+    whole, largest = b.vector(x.dim(axis)), _is_largest(op)
+    _, by_low = b.multi("TopK", 2, low, whole, axis=axis, largest=largest)
     _, by_high = op.again_multi(2, b.GatherElements(high.cast(INT32), by_low, axis=axis), k)
     return _with_values(op, b.GatherElements(by_low, by_high, axis=axis))
 
@@ -153,12 +167,10 @@ def _partners(rows: Expr, size: Expr, run: Expr, stride: Expr) -> Expr:
 
     The winner always moves to the front, so a row whose partner is past the end stays where it is.
     """
-    span = (2 * stride).within(1)
-    offsets = rows - rows / span * span
+    span = 2 * stride.within(1)
+    offsets = (rows - rows / span * span).within(0)
     mirrored, shifted = span - 1 - 2 * offsets, stride - offsets / stride * span
-    distances = (shifted + (stride == run).cast(INT64) * (mirrored - shifted)).within(
-        -size.bounds[1]
-    )
+    distances = shifted + (stride == run).cast(INT64) * (mirrored - shifted)
     return (rows + distances * (rows + distances < size).cast(INT64)).within(0)
 
 
