@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxc.ir.inference.shapes.windows import output_padding_of
+from onnxc.ir.inference.shapes.windows import Window, output_padding_of, windows_of
 from onnxc.passes.conversion import (
     Builder,
     Expr,
@@ -22,7 +22,6 @@ from onnxc.passes.rules.windows import (
     padded,
     plus_bias,
     sweeps,
-    windows,
 )
 
 keeps_meaning("Conv", 11, 22)
@@ -65,15 +64,26 @@ def _has_implied_pads(op: Match) -> bool:
     return bool(op.attrs["output_shape"]) or is_same_padded(op)
 
 
+def _steps(op: Match) -> list[Window]:
+    """The windows but for their kernel, which weights that arrive at run time may leave open."""
+    return windows_of(op.raw, op.attrs["kernel_shape"] or [1] * (op.inputs[1].rank - 2))
+
+
+def _span(op: Match, axis: int, window: Window) -> Expr:
+    if op.attrs["kernel_shape"]:
+        return op.b.constant(window.span)
+    return (op.inputs[1].dim(axis) - 1) * window.dilation + 1
+
+
 def _crops(op: Match, b: Builder) -> list[tuple[Expr, Expr]]:
     """What ConvTranspose cuts off both ends of each axis. The end grows where that is negative."""
-    x, axes, wanted = op.inputs[0], windows(op), op.attrs["output_shape"]
+    x, axes, wanted = op.inputs[0], _steps(op), op.attrs["output_shape"]
     crops = []
     for axis, (window, extra) in enumerate(zip(axes, output_padding_of(op.raw, len(axes)))):
         if not _has_implied_pads(op):
             crops.append((b.constant(window.before), b.constant(window.after - extra)))
             continue
-        total = b.constant(window.span + extra - window.stride)
+        total = _span(op, axis + 2, window) + (extra - window.stride)
         if wanted:
             total = total + x.dim(axis + 2) * window.stride - wanted[axis - len(axes)]
         before, _ = halves(op, b.Max(total, 0))
@@ -88,9 +98,9 @@ def implied_pads_spelled_out(op: Match, b: Builder) -> Revision:
     """Versions and runtimes disagree on the end that loses the odd element."""
     if not _has_implied_pads(op):
         return op.revised()
-    before, after = (b.vector(*ends).ints("its sizes") for ends in zip(*_crops(op, b)))
+    before, after = (b.vector(*ends).ints("its padding") for ends in zip(*_crops(op, b)))
     extra = [max(-each, 0) for each in after]
-    require(all(each < window.stride for each, window in zip(extra, windows(op))))
+    require(all(each < window.stride for each, window in zip(extra, _steps(op))))
     return op.revised(
         auto_pad=None,
         output_shape=None,
@@ -105,20 +115,20 @@ def cropped_afterwards(op: Match, b: Builder) -> Expr:
     whole = op.again(*op.inputs, auto_pad=None, output_shape=None, output_padding=None, pads=None)
     before, after = zip(*_crops(op, b))
     y = padded(whole, [-each for each in before], [-each for each in after])
-    return plus_bias(y.shaped(op.result.shape), op.optional("B"))
+    return plus_bias(y, op.optional("B"))
 
 
 @decomposes("ConvTranspose", 1, 11, 22)
 def by_folding(op: Match, b: Builder) -> Expr:
     """Each input element scales a copy of the kernel, and the copies overlap."""
-    (x, weights), axes, group = map(at_least_float, op.inputs), windows(op), op.attrs["group"]
+    (x, weights), axes, group = map(at_least_float, op.inputs), _steps(op), op.attrs["group"]
     batch, channels, *sizes = x.dims
     kernels = weights.reshape(group, channels / group, b.product(weights.dims[1:]))
     rows = x.reshape(batch, group, channels / group, b.product(sizes))
     y = b.MatMul(kernels.transpose(0, 2, 1), rows)
     y = y.reshape(batch, weights.dim(1) * group, *weights.dims[2:], *sizes)
     for axis, (window, size, (before, after)) in enumerate(zip(axes, sizes, _crops(op, b)), 2):
-        length = ((size - 1) * window.stride + window.span - before - after).within(0)
+        length = ((size - 1) * window.stride + _span(op, axis, window) - before - after).within(0)
         y = y.moveaxis(2 + len(axes), axis + 1)
         y = folded(y, axis, length, before, window.stride, window.dilation)
     return plus_bias(y, op.optional("B")).cast(op.dtype)

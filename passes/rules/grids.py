@@ -54,7 +54,7 @@ def _mirrored(place: Expr, size: Expr, on_centres: bool) -> Expr:
 
 
 def _pixel(op: Match, place: Expr, size: Expr) -> Expr:
-    """The index that a whole position reads, in an image that has its zero border if it needs one."""
+    """The index that a whole position reads. For `zeros`, the image has been given its border."""
     match op.attrs["padding_mode"]:
         case "zeros":
             return clamped(place + 1, size + 1)
@@ -93,7 +93,7 @@ def by_gathering(op: Match, b: Builder) -> Expr:
 
 @decomposes("AffineGrid", 20)
 def sum_over_axes(op: Match, b: Builder) -> Expr:
-    """Each axis adds its coordinate times its column of the matrix, so only one sum is full size."""
+    """Each axis adds its coordinate times its column of the matrix. Only one sum is full size."""
     theta, size = at_least_float(op.inputs[0]), op.inputs[1]
     rank = size.length(0) - 2 if size.value.static_shape else theta.length(1)
 
