@@ -36,7 +36,9 @@ def same_padding_spelled_out(op: Match, b: Builder) -> Revision:
         return op.revised()
     axes = sweeps(op)
     pads = b.vector(*(each.before for each in axes), *(each.after for each in axes))
-    return op.revised(auto_pad=None, pads=pads.ints("")) if pads.is_const else op.revised()
+    if not pads.is_const or pads.bounds[0] < 0:
+        return op.revised()
+    return op.revised(auto_pad=None, pads=pads.ints(""))
 
 
 def weighted(columns: Expr, weights: Expr, group: int) -> Expr:

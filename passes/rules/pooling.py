@@ -83,7 +83,7 @@ def no_window_to_drop(op: Match, b: Builder) -> Revision:
 
 @lowers("AveragePool", 19)
 def undilated_average(op: Match, b: Builder) -> Revision:
-    """Older kernels count what `ceil_mode` adds as padding, and reject SAME if it skips elements."""
+    """Older kernels count what `ceil_mode` adds, and reject SAME if it skips elements."""
     require(not is_same_padded(op) or all(each.stride <= each.span for each in windows(op)))
     rounding = _without_ceil_mode(op) if op.attrs["count_include_pad"] else {}
     return op.revised(None, **no_window_to_drop(op, b).attrs | rounding, **_without_dilations(op))
@@ -134,10 +134,11 @@ def _window_sums(op: Match, x: Expr, axes: list[Sweep]) -> Expr:
         return x
     planes, pads = x.reshape(batch * channels, 1, *sizes), b.vector(*before, *reach)
     kernel, strides, dilations, _, _ = zip(*(each.window for each in axes))
+    is_plain = pads.is_const and pads.bounds[0] >= 0
     sums = b.Conv(
-        planes if pads.is_const else padded(planes, before, reach),
+        planes if is_plain else padded(planes, before, reach),
         b.table(math.prod(kernel), np.ones).cast(x.dtype).reshape(1, 1, *kernel),
-        pads=pads.ints("") if pads.is_const else None,
+        pads=pads.ints("") if is_plain else None,
         strides=strides,
         dilations=dilations,
     )

@@ -27,7 +27,7 @@ def _is_shifted(op: Match) -> bool:
 
 
 def _corners(op: Match) -> Expr:
-    corners = at_least_float(op.inputs[1]) * op.attrs["spatial_scale"]
+    corners = at_least_float(op.inputs[1]) * float(op.attrs["spatial_scale"])
     return corners - 0.5 if _is_shifted(op) else corners
 
 
@@ -97,9 +97,10 @@ def by_sampling(op: Match, b: Builder) -> Expr:
         kind = "ReduceSum" if op.attrs["mode"] == "avg" else "ReduceMax"
         return b.op(kind, terms, [0, 1, 2, 3], keepdims=0)
 
-    if op.attrs["sampling_ratio"] > 0:
+    # All regions at once take many times the result's memory, and need equally many samples.
+    if op.attrs["sampling_ratio"] > 0 and not op.target.has("Loop"):
         pooled = pool(_corners(op), images)
-    else:  # Each region has its own number of samples.
+    else:
         pooled = _one_by_one(images.dim(0), [_corners(op), images], pool)
     return pooled.reshape(images.dim(0), *bins, channels).moveaxis(-1, 1).cast(op.dtype)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from onnxc.ir.dtypes import FLOAT, INT64
 from onnxc.ir.inference.parameters import Unknown
@@ -11,7 +11,8 @@ from onnxc.ir.inference.shapes.windows import Window, padding_of, windows_of
 from onnxc.passes.conversion import Decline, Expr, Match
 
 
-class Sweep(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Sweep:
     """The windows along one axis, with `auto_pad` and `ceil_mode` worked out."""
 
     window: Window
@@ -47,8 +48,8 @@ def is_same_padded(op: Match) -> bool:
 
 def halves(op: Match, total: Expr) -> tuple[Expr, Expr]:
     """Splits padding between the two ends. Only SAME_UPPER puts the odd element last."""
-    small = total / 2
-    return (small, total - small) if padding_of(op.raw) == "SAME_UPPER" else (total - small, small)
+    before = (total if padding_of(op.raw) == "SAME_UPPER" else total + 1) / 2
+    return before, total - before
 
 
 def sweeps(op: Match) -> list[Sweep]:
@@ -58,7 +59,10 @@ def sweeps(op: Match) -> list[Sweep]:
         before, after = b.constant(window.before), b.constant(window.after)
         if is_same_padded(op):
             count = (size + (stride - 1)) / stride
-            before, after = halves(op, b.Max((count - 1) * stride + window.span - size, 0))
+            # Where the strides skip several elements, the padding is negative and crops.
+            before, after = halves(op, (count - 1) * stride + window.span - size)
+            before = before if stride > window.span + 1 else before.within(0)
+            after = b.Max(after, 0)
         else:
             padded = window.rounded_up() if op.attrs.get("ceil_mode") else window
             count = (size + (padded.before + padded.after - window.span + stride)) / stride

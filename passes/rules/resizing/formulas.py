@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from functools import reduce
 
 from onnxc.ir.dtypes import FLOAT, INT64, STRING
 from onnxc.ir.schemas import schema_at
 from onnxc.passes.conversion import Builder, Expr, MalformedError, Match, decomposes, require
 from onnxc.passes.rules.interpolation import cubic_filter, linear_filter
-from onnxc.passes.rules.resizing.geometry import Stretch, sources, stretches
+from onnxc.passes.rules.resizing.geometry import Stretch, sources, stretches, transformation
 from onnxc.passes.rules.windows import at_least_float
 
 _VERSIONS = (11, 13, 18, 19)
@@ -18,7 +19,9 @@ _FROM_THE_CORNER = {"coordinate_transformation_mode": "asymmetric"}
 
 @decomposes("Upsample", 9, 10)
 def as_resize(op: Match, b: Builder) -> Expr:
-    x, scales = op.inputs
+    (x, scales), first = op.inputs, schema_at("Resize", 10)
+    if first and op.target.schema("Resize") is first:  # Lowering to it needs the scales' values.
+        return b.op(first, x, scales, mode=op.attrs["mode"])
     return b.Resize(
         x, None, scales, mode=op.attrs["mode"], nearest_mode="floor", **_FROM_THE_CORNER
     )
@@ -42,11 +45,36 @@ def shrunk_then_enlarged(op: Match, b: Builder) -> Expr:
     return b.Resize(x, None, b.Max(scales, 1), nearest_mode="floor", **_FROM_THE_CORNER)
 
 
-def _changes(op: Match) -> list[Stretch]:
-    """Gathering single elements is slow, so the last axis has its turn while the data is least."""
+@decomposes("Resize", *_VERSIONS)
+def doubled_and_smoothed(op: Match, b: Builder) -> Expr:
+    """Averaging neighbours twice turns a, a, b, b into a, (3a + b) / 4, (a + 3b) / 4, b."""
+    require(op.attrs["mode"] == "linear" and op.dtype is FLOAT and op.target.has("AveragePool"))
+    require(transformation(op) in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"))
+    x, factors = op.inputs[0], {each.axis: each.factor for each in stretches(op)}
+    scales = [factors.get(axis, 1) for axis in range(x.rank)]
+    require(x.rank == 4 and scales == [1, 1, 2, 2])
+    x = b.Resize(x * 0.25, None, b.constant(scales, FLOAT))  # So that no sum of four overflows.
+    x = b.AveragePool(x, kernel_shape=[2, 2], pads=[1, 1, 1, 1])
+    return b.AveragePool(x, kernel_shape=[2, 2]) * 4
+
+
+def _resampled(op: Match, x: Expr, resample: Callable[[Expr, int, Stretch, Expr], Expr]) -> Expr:
+    """Applies `resample(x, axis, stretch, positions)` to each axis that changes.
+
+    Gathering single elements is slow, so the last axis moves to the front for its turn, which it
+    has while the data is least.
+    """
     changes = [each for each in stretches(op) if not each.is_idle]
     shrinks = all((each.factor or 1) < 1 for each in changes)
-    return sorted(changes, key=lambda each: each.axis, reverse=not shrinks)
+    changes.sort(key=lambda each: each.axis, reverse=not shrinks)
+    dtype = FLOAT if op.attrs["mode"] == "nearest" else x.dtype
+    positions = [(each, sources(op, each, dtype)) for each in changes]
+    for stretch, position in positions:
+        if stretch.axis == x.rank - 1:
+            x = resample(x.moveaxis(-1, 0), 0, stretch, position).moveaxis(0, -1)
+        else:
+            x = resample(x, stretch.axis, stretch, position)
+    return _extrapolated(op, x, positions)
 
 
 def _index(position: Expr, stretch: Stretch) -> Expr:
@@ -87,10 +115,11 @@ def _rounded(position: Expr, mode: str) -> Expr:
 @decomposes("Resize", *_VERSIONS)
 def nearest_pixels(op: Match, b: Builder) -> Expr:
     require(op.attrs["mode"] == "nearest")
-    x, positions = op.inputs[0], [(each, sources(op, each, FLOAT)) for each in _changes(op)]
-    for stretch, position in positions:
-        x = x.take(_index(_rounded(position, op.attrs["nearest_mode"]), stretch), stretch.axis)
-    return _extrapolated(op, x, positions)
+
+    def pick(x: Expr, axis: int, stretch: Stretch, position: Expr) -> Expr:
+        return x.take(_index(_rounded(position, op.attrs["nearest_mode"]), stretch), axis)
+
+    return _resampled(op, op.inputs[0], pick)
 
 
 def _taps(op: Match, stretch: Stretch, position: Expr) -> tuple[Expr, Expr]:
@@ -123,17 +152,17 @@ def filtered_pixels(op: Match, b: Builder) -> Expr:
         op.dtype.is_float,
         f"it interpolates {op.dtype}, and ONNX does not say how the result is rounded",
     )
-    x = at_least_float(op.inputs[0])
-    positions = [(each, sources(op, each, x.dtype)) for each in _changes(op)]
-    for stretch, position in positions:
-        (indices, weights), axis = _taps(op, stretch, position), stretch.axis
-        if indices.shape[0] in (2, 4):
-            terms = [
-                x.take(indices.take(tap), axis) * weights.take(tap).along(axis, x.rank)
-                for tap in range(indices.length(0))
-            ]
-            x = reduce(operator.add, terms)
-        else:
-            weights = weights.unsqueeze(*range(2, x.rank + 1 - axis))
-            x = (x.take(indices, axis) * weights).sum(axis)
-    return _extrapolated(op, x, positions).cast(op.dtype)
+
+    def blend(x: Expr, axis: int, stretch: Stretch, position: Expr) -> Expr:
+        indices, weights = _taps(op, stretch, position)
+        if indices.shape[0] not in (2, 4):
+            return (x.take(indices, axis) * weights.unsqueeze(*range(2, x.rank + 1 - axis))).sum(
+                axis
+            )
+        terms = [
+            x.take(indices.take(tap), axis) * weights.take(tap).along(axis, x.rank)
+            for tap in range(indices.length(0))
+        ]
+        return reduce(operator.add, terms)
+
+    return _resampled(op, at_least_float(op.inputs[0]), blend).cast(op.dtype)

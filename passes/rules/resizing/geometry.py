@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from onnxc.ir import dims
 from onnxc.ir.dtypes import FLOAT, INT64, DType
@@ -12,7 +12,8 @@ from onnxc.passes.conversion import Expr, MalformedError, Match, require
 CROPPING = "tf_crop_and_resize"
 
 
-class Stretch(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Stretch:
     """One axis. The scale is a float, and may differ a little from `count / size`."""
 
     axis: int
@@ -91,7 +92,7 @@ def _regions(op: Match, count: int) -> list[tuple[Expr, Expr] | None]:
     if roi is None or transformation(op) != CROPPING:
         return [None] * count
     ends = [(roi.take(number), roi.take(count + number)) for number in range(count)]
-    return [None if (start.const, end.const) == (0, 1) else (start, end) for start, end in ends]
+    return [None if start.const == 0 and end.const == 1 else (start, end) for start, end in ends]
 
 
 def sources(op: Match, stretch: Stretch, dtype: DType) -> Expr:

@@ -29,7 +29,7 @@ class Window(NamedTuple):
         """`ceil_mode` as more padding, though never so much that a window could start in it."""
         return self._replace(after=min(self.after + self.stride - 1, self.span - 1))
 
-    def count(self, size: Dim) -> Dim:
+    def fitting(self, size: Dim) -> Dim:
         """How many windows fit."""
         return quotient(size + self.before + self.after - self.span + self.stride, self.stride)
 
@@ -69,8 +69,8 @@ def _counts(op: Op) -> list[Dim]:
     if padding_of(op).startswith("SAME"):
         return [quotient(size + window.stride - 1, window.stride) for size, window in _axes(op)]
     if op.attr("ceil_mode"):
-        return [window.rounded_up().count(size) for size, window in _axes(op)]
-    return [window.count(size) for size, window in _axes(op)]
+        return [window.rounded_up().fitting(size) for size, window in _axes(op)]
+    return [window.fitting(size) for size, window in _axes(op)]
 
 
 @shapes("AveragePool", "LpPool", "MaxPool")
