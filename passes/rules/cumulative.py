@@ -50,7 +50,7 @@ def _combine(op: Match, x: Expr, y: Expr) -> Expr:
 
 
 def _contributions(op: Match, b: Builder) -> Expr:
-    """A matrix that says whether the element of each row counts towards the total of each column."""
+    """Whether the element of each row counts towards the total of each column."""
     positions = b.iota(op.inputs[0].dim(_axis(op)))
     slack = 0 if op.attrs.get("exclusive") else 1
     if op.attrs.get("reverse"):
@@ -59,7 +59,7 @@ def _contributions(op: Match, b: Builder) -> Expr:
 
 
 def _scanned(op: Match, x: Expr, scan: Callable[[Expr], Expr]) -> Expr:
-    """Starts the axis with a neutral element, so that it is never empty and has both kinds of total."""
+    """Starts the axis with a neutral element: it is never empty, and has exclusive totals too."""
     b, axis, reverse = op.b, _axis(op), op.attrs.get("reverse", 0)
     start = b.full([*x.dims[:axis], 1, *x.dims[axis + 1 :]], _NEUTRAL[op.kind], x.dtype)
     totals = scan(b.concat([x, start] if reverse else [start, x], axis))

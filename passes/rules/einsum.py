@@ -96,7 +96,7 @@ def _contracted(left: _Term, right: _Term, kept: Collection[str]) -> _Term:
 
 @decomposes("Einsum", 12, 28)
 def pair_by_pair(op: Match, b: Builder) -> Expr:
-    """Goes on with the operand that shares the most labels, which avoids needless outer products."""
+    """Goes on with the operand that shares the most labels, which avoids outer products."""
     given, wanted = subscripts(op.attrs["equation"], [x.rank for x in op.inputs])
     may_overflow = op.dtype.is_float and op.dtype.bits < 32 and len(op.inputs) > 2
     operands = [x.cast(FLOAT) if may_overflow else x for x in op.inputs]

@@ -73,7 +73,7 @@ def _digits(x: Expr, width: int) -> list[Expr]:
 
 @decomposes("MatMul", 9, 13)
 def long_multiplication(op: Match, b: Builder) -> Expr:
-    """Multiplies digits so short that a float sums them exactly. Integers then wrap as they should."""
+    """Multiplies digits so short that a float sums them exactly. Their places wrap as integers."""
     require(op.dtype.is_integer and not op.target.has("MatMul", op.dtype))
     dtype = DOUBLE if op.target.has("MatMul", DOUBLE) else FLOAT
     width = (dtype.digits - (_terms(op) - 1).bit_length()) // 2
@@ -140,7 +140,7 @@ def scaled_product(op: Match, b: Builder) -> Expr:
         dtype = INT64 if alpha.is_integer() and beta.is_integer() else DOUBLE
     x = transposed(x) if op.attrs["transA"] else x
     y = y.transpose(1, 0) if op.attrs["transB"] else y
-    result = b.MatMul(x, y).cast(dtype) * alpha
+    result: Expr = b.MatMul(x, y).cast(dtype) * alpha
     return (result if addend is None else result + addend.cast(dtype) * beta).cast(op.dtype)
 
 

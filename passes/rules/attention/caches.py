@@ -1,4 +1,4 @@
-"""Operators that carry a cache from one token to the next: TensorScatter and CausalConvWithState."""
+"""TensorScatter and CausalConvWithState, which carry a cache from one token to the next."""
 
 from __future__ import annotations
 

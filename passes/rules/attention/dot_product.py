@@ -45,7 +45,7 @@ def _scores(op: Match, query: Expr, key: Expr) -> Expr:
     elif 0 <= scale <= 1:
         factor = b.constant(scale)
     else:
-        return _grouped_product(query, key, transpose=True) * scale
+        return _grouped_product(query, key, transpose=True) * float(scale)
     if op.dtype.bits < 32:
         factor = b.Sqrt(factor)
         key = key * factor.cast(op.dtype)

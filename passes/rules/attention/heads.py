@@ -13,7 +13,7 @@ def head_count(op: Match, name: str) -> int:
 
 
 def regrouped(x: Expr, kept: int, *sizes: Expr | int) -> Expr:
-    """Reshapes all but the first `kept` axes. A zero copies a length, so the shape can be constant."""
+    """Reshapes all but the first `kept` axes. Zeros copy those, so the shape can be constant."""
     tail = x.b.vector(*sizes)
     if tail.is_const and tail.bounds[0] > 0:
         return x.b.Reshape(x, x.b.vector(*[0] * kept, tail))

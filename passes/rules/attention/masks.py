@@ -1,4 +1,4 @@
-"""Which keys each query of Attention sees, and the version steps that only change how that is said."""
+"""Which keys each query of Attention sees, and the steps that only change how that is said."""
 
 from __future__ import annotations
 
