@@ -51,5 +51,7 @@ def settle_outputs(module: Module, fill_sizes: bool) -> None:
             message = f"the output '{port.name}' is declared {declared}, but is {value.type}"
             module.log.add("repair", "output-shape", message)
             port.type = value.type
-        elif (isinstance(declared, TensorType) and (fill_sizes or declared.shape is None)) or not element_dtype(declared):
+        elif (
+            isinstance(declared, TensorType) and (fill_sizes or declared.shape is None)
+        ) or not element_dtype(declared):
             port.type = meet(declared, value.type)

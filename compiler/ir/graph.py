@@ -76,6 +76,8 @@ class Origin(NamedTuple):
     first_output: str = ""
     doc: str = ""
     metadata: tuple[tuple[str, str], ...] = ()
+    excused: tuple[str, ...] = ()
+    """Features that the target avoids, but whose wrong results the operators around it replace."""
 
     @property
     def node(self) -> tuple[str, str]:

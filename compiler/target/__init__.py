@@ -14,7 +14,7 @@ from onnxc.ir.schemas import ML, TENSOR_DTYPES, Formal, Schema, history, schema_
 from onnxc.ir.types import TensorType, Type, element_dtype
 from onnxc.ir.verifier import spell
 from onnxc.target.consumer import DATA, Consumer, Kernel
-from onnxc.target.features import FEATURES
+from onnxc.target.features import FEATURES, UNLESS_FINITE
 from onnxc.target.files import current_onnxruntime
 
 NARROWER = {INT64: INT32, DOUBLE: FLOAT, FLOAT16: FLOAT}
@@ -105,12 +105,13 @@ class Target:
         typed = op.typed_inputs()
         return all(value.type.key in self.allowed(schema, formal) for formal, value in typed)
 
-    def avoids(self, op: Op, feature: str) -> bool:
-        """Whether the operator must not be used in this way."""
+    def avoided_features(self, op: Op) -> list[str]:
+        """The features of this use of the operator that some consumer gets wrong."""
         schema = self.schema(op.kind)
-        kernels = self._kernels(schema) if schema else []
-        everywhere = any(feature in each.avoid for each in self.consumers)
-        return everywhere or any(feature in each.avoid for each in kernels)
+        names = [name for each in self.consumers for name in each.avoid]
+        names += [name for each in (self._kernels(schema) if schema else ()) for name in each.avoid]
+        excused = op.origin.excused + (UNLESS_FINITE if self.assume_finite else ())
+        return [name for name in names if name not in excused and FEATURES[name](op)]
 
     def accepts(self, op: Op) -> bool:
         if op.schema is not None and op.schema is not self.schema(op.kind):
@@ -145,8 +146,10 @@ class Target:
                 return "its operands are fixed, so it is to be folded"
         for consumer in self.consumers:
             kernel = consumer.kernel(schema)
-            if kernel and (fault := _kernel_objection(op, kernel, consumer.avoid)):
+            if kernel and (fault := _kernel_objection(op, kernel)):
                 return f"{consumer.name} does not take {op.kind} with {fault}"
+        if self.consumers and (features := self.avoided_features(op)):
+            return f"{self.consumers[0].name} does not take {op.kind} with '{features[0]}'"
         return None
 
     def _in_force(self, kind: str) -> Schema | None:
@@ -180,14 +183,15 @@ def _within(key: str, dtypes: frozenset[DType]) -> bool:
     return key not in TENSOR_DTYPES or TENSOR_DTYPES[key] in dtypes
 
 
-def _kernel_objection(op: Op, kernel: Kernel, avoid: tuple[str, ...]) -> str | None:
+def _kernel_objection(op: Op, kernel: Kernel) -> str | None:
     for name, values in kernel.attributes.items():
         if (value := op.attr(name)) is not None and value not in values:
             return f"{name} = {list(value) if isinstance(value, tuple) else value}"
+    if kernel.ranks is not None and op.operands:
+        shape = op.operands[0].shape
+        if shape is None or len(shape) not in kernel.ranks:
+            return f"an input of rank {'unknown' if shape is None else len(shape)}"
     for name in kernel.constant:
         if (operand := op.input(name)) and not operand.is_literal:
             return f"an input '{name}' that is not constant"
-    for feature in avoid + kernel.avoid:
-        if FEATURES[feature](op):
-            return feature.replace("-", " ")
     return None

@@ -19,6 +19,7 @@ class Kernel:
 
     types: Mapping[str, frozenset[DType]] = field(default_factory=dict)
     attributes: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    ranks: tuple[int, ...] | None = None
     constant: tuple[str, ...] = ()
     avoid: tuple[str, ...] = ()
 

@@ -1,21 +1,90 @@
 """Ways of using an operator that a consumer may get wrong, by the names that target files use.
 
-Each is undone by some rule, which asks `Match.avoids` or the predicate here.
+The rules in passes/rules/detours.py work round them.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from onnxc.ir.graph import Op
 from onnxc.ir.inference.bounds import bounds_of
+from onnxc.ir.traits import REDUCTIONS
 
 INDEXING = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
+UNLESS_FINITE = ("nan", "infinity")
+"""These do not arise under `--assume-finite`."""
+
+
+def _axes(op: Op) -> list[int]:
+    given = op.input("axes")
+    if given is not None and given.const is not None:
+        return list(given.const.array().flat)
+    axis = op.attr("axis")
+    return list(op.attr("axes") or ()) + [axis] * (axis is not None)
+
+
+def negative_axes(op: Op) -> bool:
+    return min(_axes(op), default=0) < 0
+
+
+def unsorted_axes(op: Op) -> bool:
+    return _axes(op) != sorted(_axes(op))
 
 
 def negative_indices(op: Op) -> bool:
-    indices = op.input("indices") if op.kind in INDEXING else None
-    return indices is not None and (bounds_of(indices) or (-1,))[0] < 0
+    indices = op.input("indices") if op.kind in (*INDEXING, "OneHot") else None
+    return indices is not None and not (bounds_of(indices) or (-1,))[0] >= 0
 
 
-FEATURES: dict[str, Callable[[Op], bool]] = {"negative-indices": negative_indices}
+def inner_axis(op: Op) -> bool:
+    """The operator works on an axis other than the last."""
+    shape = op.operands[0].shape if op.operands else None
+    last = (-1,) if shape is None else (-1, len(shape) - 1)
+    return any(axis not in last for axis in _axes(op))
+
+
+def all_axes(op: Op) -> bool:
+    """A reduction that leaves its axes out."""
+    return op.kind in REDUCTIONS and op.input("axes") is None and not op.attr("axes")
+
+
+def empty_tensors(op: Op) -> bool:
+    """Only those that are empty by their declared shapes, not those that may be at run time."""
+    data = op.operands if op.kind == "Concat" else op.operands[:1]
+    if op.kind == "ConstantOfShape":
+        data = []
+    return any(0 in (value.shape or ()) for value in (*data, *op.results))
+
+
+def scalars(op: Op) -> bool:
+    data = [value for formal, value in op.typed_inputs() if len(formal.allowed) > 2]
+    return any(value.shape == () for value in (data if op.kind == "Gemm" else data[:1]))
+
+
+def negative_pads(op: Op) -> bool:
+    pads = op.input("pads")
+    return min(op.attr("pads") or (0,)) < 0 or bool(pads and (bounds_of(pads) or (-1,))[0] < 0)
+
+
+def broadcasting(op: Op) -> bool:
+    return len({value.shape for value in op.operands}) > 1
+
+
+def nan(op: Op) -> bool:
+    return any(value.dtype.is_float and bounds_of(value) is None for value in op.operands)
+
+
+def infinity(op: Op) -> bool:
+    bounds = [bounds_of(value) for value in op.operands if value.dtype.is_float]
+    return not all(each and math.isfinite(each[0] - each[1]) for each in bounds)
+
+
+FEATURES: dict[str, Callable[[Op], bool]] = {
+    function.__name__.replace("_", "-"): function
+    for function in (
+        *(empty_tensors, negative_indices, negative_pads, negative_axes, unsorted_axes),
+        *(inner_axis, all_axes, scalars, broadcasting, nan, infinity),
+    )
+}

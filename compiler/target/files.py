@@ -27,7 +27,7 @@ _KEYS = (
     *("format", "name", "opset", "ir_version", "inline_weights", "fixed_shapes"),
     *("allowed", "without", "without_types", "avoid", "operators"),
 )
-_OPERATOR_KEYS = ("types", "attributes", "constant", "avoid")
+_OPERATOR_KEYS = ("types", "ranks", "attributes", "constant", "avoid")
 _MAX_BYTES = 2**20
 _T = TypeVar("_T")
 
@@ -151,6 +151,7 @@ class _Reader:
         return Kernel(
             types={variable: _dtypes(types, variable) for variable in types},
             attributes={name: _choices(schemas, name, each) for name, each in attributes.items()},
+            ranks=_ranks(table.get("ranks")),
             constant=tuple(constant),
             avoid=tuple(_names(table, "avoid", _feature)),
         )
@@ -158,6 +159,13 @@ class _Reader:
 
 def _dtypes(table: dict[str, Any], key: str) -> frozenset[DType]:
     return frozenset(_names(table, key, dtype_named))
+
+
+def _ranks(given: object) -> tuple[int, ...] | None:
+    ranks = given if isinstance(given, list) else [given]
+    if given is not None and not all(type(each) is int for each in ranks):
+        raise OptionError(f"'ranks' must be a list of whole numbers, not {given!r}")
+    return None if given is None else tuple(ranks)
 
 
 def _choices(schemas: Iterable[Schema], name: str, given: object) -> tuple[Any, ...]:

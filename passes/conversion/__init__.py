@@ -4,7 +4,7 @@ from onnxc.ir.builder import Builder
 from onnxc.ir.errors import Decline, MalformedError, require
 from onnxc.ir.expr import Expr
 from onnxc.passes.conversion.match import Match, Revision
-from onnxc.passes.conversion.registry import decomposes, keeps_meaning, lowers, raises
+from onnxc.passes.conversion.registry import decomposes, detours, keeps_meaning, lowers, raises
 
 __all__ = [
     "Builder",
@@ -14,6 +14,7 @@ __all__ = [
     "Match",
     "Revision",
     "decomposes",
+    "detours",
     "keeps_meaning",
     "lowers",
     "raises",

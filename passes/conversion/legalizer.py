@@ -15,7 +15,7 @@ from onnxc.ir.schemas import Schema, history
 from onnxc.ir.types import meet
 from onnxc.passes.conversion.match import Attempt, Match
 from onnxc.passes.conversion.narrowing import narrowed
-from onnxc.passes.conversion.registry import DECOMPOSITIONS, Decomposition
+from onnxc.passes.conversion.registry import DECOMPOSITIONS, DETOURS, Decomposition
 from onnxc.passes.conversion.stepping import carry
 from onnxc.passes.conversion.widening import widened
 
@@ -70,6 +70,7 @@ class Legalizer:
             yield FOLD
         if op.schema and self.target.schema(op.kind):
             yield from (NARROW, STEP, WIDEN) if self.target.without_types else (STEP, WIDEN)
+            yield from filter(None, map(DETOURS.get, self.target.avoided_features(op)))
         if op.schema:
             yield from DECOMPOSITIONS.get(op.kind, ())
 
@@ -140,6 +141,8 @@ def _outline(value: Value) -> Hashable:
 
 def _nearest(op: Op, versions: tuple[int, ...]) -> Schema:
     """The readable version to step to: the next newer one, since those can express more."""
+    if not versions and op.schema:
+        return op.schema
     readable = [schema for schema in history(op.kind) if schema.version in versions]
     if not readable:
         raise Decline

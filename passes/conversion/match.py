@@ -89,8 +89,18 @@ class Match:
         """Whether an optional output is needed."""
         return index < len(self.raw.outputs) and self.raw.outputs[index] is not None
 
-    def avoids(self, feature: str) -> bool:
-        return self.target.avoids(self.raw, feature)
+    def position(self, name: str) -> int:
+        assert self.raw.schema
+        return self.raw.schema.positions[name]
+
+    def excused(self, feature: str) -> Expr:
+        """The operator as it is, with the promise that the rule mends what `feature` spoils."""
+        origin = self.b.origin
+        self.b.origin = origin._replace(excused=(*origin.excused, feature))
+        try:
+            return self.again(*self.operands)
+        finally:
+            self.b.origin = origin
 
     def again(self, *inputs: Operand | None, **attrs: Any) -> Expr:
         """The same operator at the same version on other inputs, with some attributes changed."""

@@ -29,6 +29,7 @@ STEPS_DOWN: dict[tuple[str, int], Step] = {}
 STEPS_UP: dict[tuple[str, int], Step] = {}
 SAME_MEANING: set[tuple[str, int]] = set()
 DECOMPOSITIONS: dict[str, list[Decomposition]] = defaultdict(list)
+DETOURS: dict[str, Decomposition] = {}
 
 
 def keeps_meaning(kinds: str, *versions: int) -> None:
@@ -70,6 +71,16 @@ def decomposes(kinds: str, *versions: int) -> Callable[[_Formula], _Formula]:
     def register(formula: _Formula) -> _Formula:
         for kind in kinds.split():
             DECOMPOSITIONS[kind].append(Decomposition(formula, versions))
+        return formula
+
+    return register
+
+
+def detours(*features: str) -> Callable[[_Formula], _Formula]:
+    """Registers a formula for any operator, at any version, that has a feature to avoid."""
+
+    def register(formula: _Formula) -> _Formula:
+        DETOURS.update(dict.fromkeys(features, Decomposition(formula, ())))
         return formula
 
     return register

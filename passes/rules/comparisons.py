@@ -33,7 +33,7 @@ def is_finite(op: Match, x: Expr) -> bool:
     return math.isfinite(x.bounds[0] - x.bounds[1]) or (op.target.assume_finite and not x.is_const)
 
 
-def _ordered(x: Expr) -> Expr:
+def is_ordered(x: Expr) -> Expr:
     """Not NaN: every number is below infinity or above its negative."""
     return (x < math.inf) | (x > -math.inf)
 
@@ -41,7 +41,7 @@ def _ordered(x: Expr) -> Expr:
 def _unless_nan(op: Match, verdict: Expr) -> Expr:
     for x in op.inputs:
         if may_be_nan(op, x):
-            verdict = verdict & _ordered(x)
+            verdict = verdict & is_ordered(x)
     return verdict
 
 
@@ -152,7 +152,7 @@ def never_special(op: Match, b: Builder) -> Expr:
 def unordered(op: Match, b: Builder) -> Expr:
     (x,) = op.inputs
     x = x.cast(FLOAT) if x.dtype.bits < 16 else x
-    return x != x if op.target.has("Equal", x.dtype) else ~_ordered(x)
+    return x != x if op.target.has("Equal", x.dtype) else ~is_ordered(x)
 
 
 @decomposes("IsInf", 10, 20)

@@ -1,0 +1,131 @@
+"""Ways round the features that a consumer avoids. compiler/target/features.py defines those."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from onnxc.ir.dtypes import INT64
+from onnxc.ir.traits import REDUCTIONS
+from onnxc.passes.conversion import Builder, Expr, Match, detours, require
+from onnxc.passes.rules.comparisons import is_ordered
+from onnxc.passes.rules.slicing import from_the_front
+
+# What each reduction gives for no elements. The others give zero.
+_OF_NOTHING = {
+    "ReduceLogSum": -math.inf,
+    "ReduceLogSumExp": -math.inf,
+    "ReduceMax": -math.inf,
+    "ReduceMean": math.nan,
+    "ReduceMin": math.inf,
+    "ReduceProd": 1,
+}
+
+
+@detours("empty-tensors")
+def without_empty_tensors(op: Match, b: Builder) -> list[Expr | None]:
+    if op.kind == "Concat" and (parts := [x for x in op.inputs if 0 not in x.shape]):
+        return [b.concat(parts, op.attrs["axis"])]
+    results = [value and Expr(b, value) for value in op.raw.outputs]
+    fill = _OF_NOTHING.get(op.kind, 0)
+    if op.kind not in REDUCTIONS:
+        require(all(0 in each.shape for each in results if each is not None))
+    elif op.dtype.is_integral:
+        least, most = op.dtype.limits
+        fill = 0 if math.isnan(fill) else min(max(fill, least), most)
+    return [None if y is None else _filled(y, fill) for y in results]
+
+
+def _filled(like: Expr, fill: float) -> Expr:
+    shape = [like.length(axis) for axis in range(like.rank)]
+    return like.b.table(math.prod(shape), lambda _: np.full(shape, fill, like.dtype.numpy))
+
+
+@detours("negative-axes", "unsorted-axes")
+def canonical_axes(op: Match, b: Builder) -> list[Expr]:
+    counted_in = op.result if op.kind in ("OneHot", "Unsqueeze") else op.inputs[0]
+    operands, attrs, given = op.operands, dict(op.raw.attrs), op.optional("axes")
+    if op.attrs.get("axis") is not None:
+        attrs["axis"] = counted_in.axis(op.attrs["axis"])
+    listed = op.attrs.get("axes") or () if given is None else given.ints("its axes")
+    axes = [counted_in.axis(axis) for axis in listed]
+    if op.kind == "Slice":  # Its other lists pair up with the axes.
+        order = sorted(range(len(axes)), key=axes.__getitem__)
+        operands[1:] = [None if each is None else each.take(order) for each in operands[1:]]
+        attrs |= {
+            name: [attrs[name][n] for n in order] for name in ("starts", "ends") if name in attrs
+        }
+    if op.kind in REDUCTIONS | {"Slice", "Squeeze", "Unsqueeze"}:
+        axes.sort()
+    if given is not None:
+        operands[op.position("axes")] = b.constant(axes, given.dtype)
+    elif axes:
+        attrs["axes"] = axes
+    return op.again_multi(op.output_count, *operands, **attrs)
+
+
+@detours("all-axes")
+def every_axis_by_name(op: Match, b: Builder) -> Expr:
+    (x,), keep = op.inputs, op.attrs["keepdims"]
+    require(not op.attrs.get("noop_with_empty_axes"))
+    if x.rank == 0:
+        return b.op(op.kind, x.unsqueeze(0), [0], keepdims=0)
+    return b.op(op.kind, x, list(range(x.rank)), keepdims=keep)
+
+
+@detours("negative-indices")
+def indices_from_the_front(op: Match, b: Builder) -> Expr:
+    require(op.kind != "OneHot")
+    data, indices, *updates = op.inputs
+    if op.kind.endswith("ND"):
+        first = op.attrs.get("batch_dims", 0)
+        sizes = b.Shape(data).slice(0, first, indices.dim(-1) + first)
+    else:
+        sizes = data.dim(op.attrs["axis"])
+    return op.again(data, from_the_front(indices.cast(INT64), sizes).within(0), *updates)
+
+
+@detours("negative-pads")
+def cropped_first(op: Match, b: Builder) -> Expr:
+    require(op.kind == "Pad" and op.optional("axes") is None and op.raw.version >= 11)
+    x, pads = op.inputs
+    crop = b.Max(-pads, 0)
+    ends = b.Shape(x) - crop.slice(0, x.rank)
+    x = b.Slice(x, crop.slice(0, 0, x.rank), b.Max(ends, 0), list(range(x.rank)))
+    return op.again(x, b.Max(pads, 0).within(0), op.optional("constant_value"))
+
+
+@detours("scalars")
+def as_a_list_of_one(op: Match, b: Builder) -> Expr:
+    if op.kind == "Gemm":
+        return op.again(
+            *(x.unsqueeze(0) if x is not None and x.rank == 0 else x for x in op.operands)
+        )
+    require(op.output_count == 1 and op.result.value.shape == () and "axis" not in op.attrs)
+    return op.again(op.inputs[0].unsqueeze(0), *op.operands[1:]).scalar()
+
+
+def _is_elementwise(op: Match) -> bool:
+    """On its first operand alone: Clip's limits do not count."""
+    return len(op.inputs) == 1 and "axis" not in op.attrs and op.result.type == op.inputs[0].type
+
+
+@detours("nan")
+def nan_passed_by(op: Match, b: Builder) -> Expr:
+    """Multiplying and dividing by one changes nothing, and by zero gives NaN."""
+    require(_is_elementwise(op) and op.result.dtype.is_float)
+    weight = is_ordered(op.inputs[0]).cast(op.dtype)
+    return op.excused("nan") * weight / weight
+
+
+@detours("infinity")
+def infinities_passed_by(op: Match, b: Builder) -> Expr:
+    require(_is_elementwise(op))
+    x, y = op.inputs[0], op.excused("infinity")
+    least, most = x.dtype.limits
+    for is_there, infinity in ((x > most, math.inf), (x < least, -math.inf)):
+        right = op.again(b.constant(infinity, x.dtype), *op.operands[1:])
+        require(right.is_const, "its result for an infinity is not known")
+        y = b.Where(is_there, right, y)
+    return y

@@ -1,0 +1,349 @@
+"""Generates the onnxruntime tables in compiler/target/consumers by running the real releases.
+
+    python scripts/probe_runtimes.py FOLDER [RELEASE...]
+
+FOLDER holds a Python 3.7 with numpy in `python/`, and each old release in a folder of its name;
+docs/targets.md says how to make it. The installed onnxruntime is probed as well.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+from probing import samples, worker
+from probing.samples import NUMPY_DTYPES, Sample
+
+from onnxc.ir.dtypes import Array, DType
+from onnxc.ir.graph import Op
+from onnxc.ir.schemas import OLDEST_TARGET, TENSOR_DTYPES, Schema, all_kinds, history, schema_at
+from onnxc.ir.traits import BROADCASTING, RANDOM
+from onnxc.target import release_of
+from onnxc.target.features import FEATURES, UNLESS_FINITE
+from onnxc.target.files import FORMAT, SHIPPED
+
+TODAY = onnxruntime.__version__
+OPSETS = {
+    "0.1.4": 8, "0.3.0": 9, "0.5.0": 10, "1.2.0": 11, "1.4.0": 12, "1.6.0": 13, "1.8.1": 14,
+    "1.10.0": 15, "1.12.1": 17, "1.14.1": 18, "1.32.0": 28,
+}  # fmt: skip
+"""The newest opset that each release supports, from its release notes."""
+
+_UNRELIABLE = ("empty-tensors", "negative-indices", "negative-pads", "scalars")
+
+Outputs = list[Array] | str
+
+
+@dataclass
+class Entry:
+    """One operator version's row of a table."""
+
+    types: dict[str, set[DType]] = field(default_factory=dict)
+    attributes: dict[str, list[Any]] = field(default_factory=dict)
+    ranks: list[int] | None = None
+    avoid: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        types = {name: [str(each) for each in sorted(found)] for name, found in self.types.items()}
+        parts = [f"types.{name} = {json.dumps(each)}" for name, each in types.items()]
+        parts += [f"attributes.{name} = {json.dumps(v)}" for name, v in self.attributes.items()]
+        parts += [f"ranks = {self.ranks}"] * (self.ranks is not None)
+        parts += [f"avoid = {json.dumps(self.avoid)}"] * bool(self.avoid)
+        return f"{{ {', '.join(parts)} }}" if parts else "{}"
+
+
+class Prober:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.base = folder, samples.base_samples()
+        self.outputs: dict[tuple[str, Sample], Outputs] = {}
+        self.variations: dict[Sample, list[tuple[str, DType, Sample]]] = {}
+
+    def run(self, release: str, batch: Iterable[Sample]) -> None:
+        todo = [each for each in dict.fromkeys(batch) if (release, each) not in self.outputs]
+        jobs = [
+            (each.model().SerializeToString(), {k: worker.pack(v) for k, v in each.feed.items()})
+            for each in todo
+        ]
+        python, environment = Path(sys.executable), os.environ | {"OMP_NUM_THREADS": "1"}
+        if release != TODAY:
+            python = self.folder / "python/bin/python"
+            environment["PYTHONPATH"] = str(self.folder / release)
+        with tempfile.TemporaryDirectory() as scratch:
+            asked, answered = Path(scratch, "jobs"), Path(scratch, "results")
+            asked.write_bytes(pickle.dumps(jobs, protocol=4))
+            command = [python, Path(worker.__file__), asked, answered]
+            subprocess.run(command, env=environment, check=True, stderr=subprocess.DEVNULL)
+            for sample, found in zip(todo, pickle.loads(answered.read_bytes()), strict=True):
+                arrays = found if isinstance(found, str) else list(map(worker.unpack, found))
+                self.outputs[release, sample] = arrays
+
+    def works(self, release: str, sample: Sample) -> bool:
+        """It runs, and agrees with ONNX's expected values or with today's release."""
+        got, today = self.outputs[release, sample], self.outputs[TODAY, sample]
+        known = [each for each in (sample.want, today) if isinstance(each, list)]
+        if isinstance(got, str):
+            return False
+        return not known or sample.schema.kind in RANDOM or any(_agree(got, k) for k in known)
+
+    def table(self, release: str) -> dict[Schema, Entry]:
+        schemas = [each for each in _schemas(OPSETS[release]) if each in self.base]
+        base = [sample for schema in schemas for sample in self.base[schema]]
+        for each in (TODAY, release):
+            self.run(each, base)
+        varied = {schema: self.varied(release, schema) for schema in schemas}
+        special = {schema: self.special(release, schema) for schema in schemas}
+        extra = [row[-1] for rows in (*varied.values(), *special.values()) for row in rows]
+        for each in (TODAY, release):
+            self.run(each, extra)
+
+        entries = {}
+        for schema in _schemas(OPSETS[release]):
+            if schema not in self.base:
+                entry = _unsampled(schema)
+            else:
+                entry = self.entry(release, schema, varied[schema], special[schema])
+            if entry is not None:
+                entries[schema] = entry
+        return entries
+
+    def varied(self, release: str, schema: Schema) -> list[tuple[str, DType, Sample]]:
+        """Every variable's types, on the largest sample that works and has that variable."""
+        base = sorted(
+            self.base[schema],
+            key=lambda each: -each.data[each.node.input[0]].size if each.node.input else 0,
+        )
+        working = [each for each in base if self.works(release, each)] or base[:1]
+        rows: list[tuple[str, DType, Sample]] = []
+        for sample in working:
+            done = {variable for variable, _, _ in rows}
+            if any(
+                sample.bound(each.variable)
+                for each in schema.inputs
+                if each.variable not in done and len(each.allowed) > 1
+            ):
+                if sample not in self.variations:
+                    self.variations[sample] = list(samples.retyped(sample))
+                rows += [row for row in self.variations[sample] if row[0] not in done]
+        return rows
+
+    def special(self, release: str, schema: Schema) -> list[tuple[str, Sample]]:
+        working = [each for each in self.base[schema] if self.works(release, each)]
+        if release == TODAY or not working or not _is_elementwise(working[0]):
+            return []
+        floats = (list(samples.with_special_values(each)) for each in working)
+        return next(filter(None, floats), [])
+
+    def entry(
+        self,
+        release: str,
+        schema: Schema,
+        varied: list[tuple[str, DType, Sample]],
+        special: list[tuple[str, Sample]],
+    ) -> Entry | None:
+        entry = Entry(avoid=[name for name, each in special if not self.works(release, each)])
+        types: dict[str, set[DType]] = defaultdict(set)
+        for variable, dtype, sample in varied:
+            types[variable] |= {dtype} if self.works(release, sample) else set()
+        good = [each for each in self.base[schema] if self.works(release, each)]
+        if not (good or any(types.values())):
+            return None
+        for variable, found in types.items():
+            allowed = _dtypes(schema, variable)
+            found |= (allowed - set(NUMPY_DTYPES)) & _registered(schema, variable, release)
+            if schema.kind == "Cast" and variable == "T2" and DType.STRING in types["T1"]:
+                found.add(DType.STRING)
+            if found != allowed:
+                entry.types[variable] = found
+        # Today's release is only a preference, and what it gets wrong it gets wrong in a source too.
+        bad = [
+            each
+            for each in self.base[schema]
+            if release != TODAY
+            and each not in good
+            and (schema.kind != "Cast" or each.output_dtypes[0] in types["T2"])
+            and all(each.dtype(variable) in (None, *found) for variable, found in types.items())
+        ]
+        good += [each for _, _, each in varied if self.works(release, each)][:1]
+        for sample in bad:
+            if not _explain(entry, sample.op(), [each.op() for each in good]):
+                print(f"  {schema} counts as missing: {sample.name}: {self.why(release, sample)}")
+                return None
+        return entry
+
+    def why(self, release: str, sample: Sample) -> str:
+        found = self.outputs[release, sample]
+        return found[-160:] if isinstance(found, str) else "wrong result"
+
+
+def _explain(entry: Entry, bad: Op, good: list[Op]) -> bool:
+    """Rules out what the failing operator has and no working one does."""
+    if any(FEATURES[name](bad) for name in entry.avoid if name not in UNLESS_FINITE):
+        return True
+    if any(
+        _plain(bad.attr(name)) not in (None, *values) for name, values in entry.attributes.items()
+    ):
+        return True
+    suspects = [
+        name
+        for name, holds in FEATURES.items()
+        if name not in UNLESS_FINITE and holds(bad) and not any(map(holds, good))
+    ]
+    if suspects and (suspects[0] != "broadcasting" or bad.kind in BROADCASTING):
+        entry.avoid.append(suspects[0])
+        return True
+    ranks = sorted({len(each.operands[0].shape or ()) for each in good})
+    if (
+        bad.schema
+        and "kernel_shape" in bad.schema.attributes
+        and len(bad.operands[0].shape or ()) not in ranks
+    ):
+        entry.ranks = ranks
+        return True
+    assert bad.schema
+    switches = [
+        n for n in bad.schema.attributes if bad.attr(n) in (0, 1) or isinstance(bad.attr(n), str)
+    ]
+    lists = [n for n in bad.schema.attributes if isinstance(bad.attr(n), tuple)]
+    for name in switches + lists:
+        seen = [_plain(each.attr(name)) for each in good]
+        if _plain(bad.attr(name)) not in (None, *seen):
+            entry.attributes[name] = [
+                json.loads(v) for v in sorted(set(map(json.dumps, seen)) - {"null"})
+            ]
+            return True
+    # What fails only some of the time is avoided all the time.
+    entry.avoid += (found := [name for name in _UNRELIABLE if FEATURES[name](bad)][:1])
+    return bool(found)
+
+
+def _plain(value: Any) -> Any:
+    return (
+        list(value)
+        if isinstance(value, tuple)
+        else value
+        if isinstance(value, int | float | str)
+        else None
+    )
+
+
+def _is_elementwise(sample: Sample) -> bool:
+    shapes = {sample.data[sample.node.input[0]].shape} if sample.node.input else set()
+    is_unary = len(sample.schema.inputs) == 1 and all(
+        each.kind == onnx.AttributeProto.FLOAT for each in sample.schema.attributes.values()
+    )
+    same_shape = sample.want is not None and shapes == {sample.want[0].shape}
+    return (
+        same_shape
+        and (is_unary or sample.schema.kind in BROADCASTING | {"Clip"})
+        and sample.schema.kind not in RANDOM
+    )
+
+
+def _agree(got: list[Array], want: list[Array]) -> bool:
+    def same(a: Array, b: Array) -> bool:
+        if a.shape != b.shape or b.dtype.kind != "f":
+            return bool(a.shape == b.shape and a.tolist() == b.tolist())
+        slack = 1e-2 if b.dtype == np.float16 else 1e-3
+        peak = float(np.abs(b[np.abs(b) < 1e4]).max(initial=1))
+        return bool(np.allclose(a, b, slack, slack * peak / 10, equal_nan=True))
+
+    return len(got) == len(want) and all(map(same, got, want))
+
+
+def _schemas(opset: int) -> list[Schema]:
+    """Every version that a target up to this opset can hold."""
+    found = []
+    for kind in all_kinds():
+        is_ml = bool(history(kind)[0].domain)
+        opsets = range(1, release_of(opset)[1] + 1) if is_ml else range(OLDEST_TARGET, opset + 1)
+        found += dict.fromkeys(schema_at(kind, each) for each in opsets)
+    return [each for each in found if each and not each.deprecated and each.kind != "Constant"]
+
+
+def _dtypes(schema: Schema, variable: str) -> set[DType]:
+    formal = next(each for each in schema.inputs + schema.outputs if each.variable == variable)
+    return {TENSOR_DTYPES[key] for key in formal.allowed if key in TENSOR_DTYPES}
+
+
+_KERNELS = [each for each in get_all_opkernel_def() if each.provider == "CPUExecutionProvider"]
+
+
+def _kernels(schema: Schema) -> list[Any]:
+    """An open range covers only the version at which it starts."""
+    return [
+        each
+        for each in _KERNELS
+        if (each.domain, each.op_name) == (schema.domain, schema.source.name)
+        and (
+            each.version_range[0] == schema.version
+            or each.version_range[0] < schema.version <= each.version_range[1] < 1000
+        )
+    ]
+
+
+def _registered(schema: Schema, variable: str, release: str) -> set[DType]:
+    """For types that numpy cannot feed. Only today's release publishes its registry."""
+    kernels = _kernels(schema) if release == TODAY else []
+    keys = [key for each in kernels for key in each.type_constraints.get(variable, ())]
+    return {TENSOR_DTYPES[key] for key in keys if key in TENSOR_DTYPES}
+
+
+def _unsampled(schema: Schema) -> Entry | None:
+    """Control flow, sequences and ai.onnx.ml count as present wherever today's release has them."""
+    is_function = schema.source.has_function or schema.source.has_context_dependent_function
+    kernels = _kernels(schema)
+    entry = Entry()
+    for variable in {name for each in kernels for name in each.type_constraints}:
+        if any(each.variable == variable for each in schema.inputs + schema.outputs):
+            found = _registered(schema, variable, TODAY) & _dtypes(schema, variable)
+            found |= {DType.FLOAT16} & _dtypes(schema, variable) if DType.FLOAT in found else set()
+            if found != _dtypes(schema, variable):
+                entry.types[variable] = found
+    entry.types = dict(sorted(entry.types.items()))
+    return entry if kernels or is_function else None
+
+
+def write(release: str, entries: dict[Schema, Entry]) -> None:
+    opset = OPSETS[release]
+    lines = [
+        "# Generated by scripts/probe_runtimes.py. Do not edit.",
+        f"format = {FORMAT}",
+        f'name = "onnxruntime-{release}"',
+        f"opset = {opset}",
+        f"ir_version = {release_of(opset)[0]}",
+        f"inline_weights = {json.dumps(opset < 10)}",
+        "allowed = []",
+        "",
+        "[operators]",
+        *(f'"{schema}" = {entry}' for schema, entry in entries.items()),
+    ]
+    (SHIPPED / f"onnxruntime-{release}.toml").write_text("\n".join(lines) + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("releases", nargs="*", default=list(OPSETS))
+    arguments = parser.parse_args()
+    prober = Prober(arguments.folder)
+    for release in arguments.releases:
+        print(release, flush=True)
+        write(release, prober.table(release))
+
+
+if __name__ == "__main__":
+    main()

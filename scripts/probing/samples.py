@@ -1,0 +1,182 @@
+"""One-node models for every version of every operator, with their right results.
+
+They are ONNX's own operator tests, stepped to each version by onnxc, and then varied: in their
+element types, and with the special values that kernels tend to get wrong.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+import onnxc
+from onnxc.ir import traits
+from onnxc.ir.dtypes import BOOL, FLOAT, STRING, Array, DType
+from onnxc.ir.graph import Op
+from onnxc.ir.schemas import OLDEST_TARGET, TENSOR_DTYPES, Schema, history
+
+NUMPY_DTYPES = [each for each in DType if 0 < each < DType.COMPLEX64]
+_EXACT = traits.MOVES | traits.ORDER_BASED | {"Add", "Cast", "CumSum", "Mul", "Neg", "Sub"}
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    name: str
+    schema: Schema
+    node: onnx.NodeProto
+    data: dict[str, Array]
+    constants: frozenset[str]
+    output_dtypes: tuple[DType, ...]
+    want: list[Array] | None = None
+    """None leaves the right result to today's onnxruntime."""
+
+    @property
+    def feed(self) -> dict[str, Array]:
+        return {name: array for name, array in self.data.items() if name not in self.constants}
+
+    def model(self) -> onnx.ModelProto:
+        opset = max(self.schema.version, OLDEST_TARGET)
+        ir_version = max(row[1] for row in helper.VERSION_TABLE if row[2] <= opset)
+        inputs = [
+            helper.make_tensor_value_info(name, DType.of(array.dtype), array.shape)
+            for name, array in (self.data if ir_version < 4 else self.feed).items()
+        ]
+        names = filter(None, self.node.output)
+        outputs = [
+            helper.make_tensor_value_info(*pair, None) for pair in zip(names, self.output_dtypes)
+        ]
+        weights = [
+            numpy_helper.from_array(self.data[name], name) for name in sorted(self.constants)
+        ]
+        graph = helper.make_graph([self.node], "sample", inputs, outputs, weights)
+        imports = [helper.make_opsetid("", opset)]
+        return helper.make_model(graph, ir_version=ir_version, opset_imports=imports)
+
+    def op(self) -> Op:
+        module = onnxc.lift(self.model())
+        onnxc.run_pass(module, "type-inference")
+        return module.graph.ops[0]
+
+    def dtype(self, variable: str) -> DType | None:
+        return next((DType.of(self.data[name].dtype) for name in self.bound(variable)), None)
+
+    def bound(self, variable: str) -> list[str]:
+        inputs = enumerate(self.node.input)
+        return [name for n, name in inputs if name and self.schema.input(n).variable == variable]
+
+
+def base_samples() -> dict[Schema, list[Sample]]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from onnx.backend.test.case.node import collect_testcases
+
+        np.random.seed(0)
+        tests = {test.name: test for test in collect_testcases(None)}
+    found: dict[Schema, list[Sample]] = defaultdict(list)
+    for name, test in sorted(tests.items()):
+        graph, (inputs, outputs) = test.model.graph, test.data_sets[0]
+        arrays = [_array(each) for each in (*inputs, *outputs)]
+        if len(graph.node) > 1 or "expanded" in name or any(each is None for each in arrays):
+            continue
+        if any(each.HasField("g") for each in graph.node[0].attribute):
+            continue
+        data = dict(zip((each.name for each in graph.input), arrays))
+        for schema in history(graph.node[0].op_type) if not graph.node[0].domain else ():
+            if sample := _stepped(name, test.model, data, arrays[len(inputs) :], schema):
+                found[schema].append(sample)
+    return found
+
+
+def _array(value: Any) -> Any:
+    array = numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+    if isinstance(array, np.ndarray | np.generic) and DType.of(array.dtype) in NUMPY_DTYPES:
+        return np.asarray(array).astype(DType.of(array.dtype).numpy)
+    return None
+
+
+def _stepped(
+    name: str, source: onnx.ModelProto, data: dict[str, Array], want: list[Array], schema: Schema
+) -> Sample | None:
+    """With as few inputs made constant as it takes to stay one node of this version."""
+    opset = max(schema.version, OLDEST_TARGET)
+    for variable in dict.fromkeys((len(data), min(len(data), 1))):
+        model = onnx.ModelProto()
+        model.CopyFrom(source)
+        for each in model.graph.input[variable:]:
+            model.graph.initializer.append(numpy_helper.from_array(data[each.name], each.name))
+        del model.graph.input[variable:]
+        try:
+            graph = onnxc.compile(model, opset).model.graph
+        except onnxc.CompileError:
+            continue
+        if [node.op_type for node in graph.node] == [schema.kind]:
+            constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+            arrays = {n: constants.get(n, data.get(n)) for n in graph.node[0].input if n}
+            dtypes = tuple(DType.of(each.dtype) for each in want)
+            sample = Sample(name, schema, graph.node[0], arrays, frozenset(constants), dtypes, want)
+            return sample if sample.op().schema is schema else None
+    return None
+
+
+def retyped(sample: Sample) -> Iterator[tuple[str, DType, Sample]]:
+    """The sample with each type variable at each element type that numpy has."""
+    schema = sample.schema
+    for formal in {each.variable: each for each in schema.inputs}.values():
+        if not sample.bound(formal.variable) or len(formal.allowed) == 1:
+            continue
+        for dtype in NUMPY_DTYPES:
+            if dtype in map(TENSOR_DTYPES.get, formal.allowed):
+                yield formal.variable, dtype, _with_dtype(sample, formal.variable, dtype)
+    if schema.kind == "Cast":
+        for dtype in NUMPY_DTYPES:
+            if dtype in map(TENSOR_DTYPES.get, schema.outputs[0].allowed) and dtype is not STRING:
+                node = helper.make_node("Cast", sample.node.input, sample.node.output, to=dtype)
+                floats = {name: np.float32([0, 1, 2, 100]) for name in sample.data}
+                yield (
+                    "T2",
+                    dtype,
+                    replace(sample, node=node, data=floats, output_dtypes=(dtype,), want=None),
+                )
+
+
+def _with_dtype(sample: Sample, variable: str, dtype: DType) -> Sample:
+    if sample.dtype(variable) is dtype and not (dtype.is_integer and sample.schema.kind in _EXACT):
+        return sample
+    data, is_data = dict(sample.data), "tensor(float)" in _allowed(sample.schema, variable)
+    for name in sample.bound(variable):
+        array = data[name]
+        if is_data and not (dtype.is_float and array.dtype.kind == "f"):
+            array = np.arange(array.size).reshape(array.shape) * 3 % 5 + (dtype is not BOOL)
+            if dtype.is_integer and dtype.bits >= 32 and sample.schema.kind in _EXACT - {"OneHot"}:
+                array = array + 2 ** (dtype.bits - 4)  # More digits than a float has.
+        data[name] = (
+            np.asarray(array).astype(str if dtype is STRING else array.dtype).astype(dtype.numpy)
+        )
+    outputs = [
+        sample.schema.output(n).variable for n, name in enumerate(sample.node.output) if name
+    ]
+    dtypes = tuple(dtype if v == variable else old for v, old in zip(outputs, sample.output_dtypes))
+    return replace(sample, data=data, output_dtypes=dtypes, want=None)
+
+
+def _allowed(schema: Schema, variable: str) -> frozenset[str]:
+    return next(each.allowed for each in schema.inputs if each.variable == variable)
+
+
+def with_special_values(sample: Sample) -> Iterator[tuple[str, Sample]]:
+    """An elementwise sample again, with NaN and with infinities among its first operand."""
+    first = next(iter(sample.node.input), "")
+    array = sample.data.get(first)
+    if array is None or DType.of(array.dtype) is not FLOAT or array.size < 2:
+        return
+    for feature, specials in (("nan", [np.nan, np.nan]), ("infinity", [np.inf, -np.inf])):
+        changed = array.copy()
+        changed.flat[[0, -1]] = specials
+        yield feature, replace(sample, data=sample.data | {first: changed}, want=None)
