@@ -6,64 +6,46 @@ An operator of the source is left as it is, unless it is dead, or shapes are bei
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
 
 from onnxc.ir.builder import Builder
 from onnxc.ir.expr import Expr
-from onnxc.ir.graph import Module, Op, Origin, Region, Value
-from onnxc.ir.inference.bounds import tighten
+from onnxc.ir.graph import Module, Op, Origin, Value
 from onnxc.ir.rewriter import Replacement, extend, remove_dead_code, rewrite, set_inputs
-from onnxc.ir.tensors import Tensor
-from onnxc.ir.traits import RANDOM
 from onnxc.ir.types import TensorType
 from onnxc.passes.conversion.driver import convert
+from onnxc.passes.sharing import Available
 from onnxc.passes.simplifications import simplified
 from onnxc.target import Target
 
 
 def run(module: Module, target: Target) -> None:
-    _Cleaner(target).region(module.graph)
+    rewrite(module.graph, _Cleaner(target).visit)
     remove_dead_code(module.graph)
     separate_results(module, target)
 
 
 class _Cleaner:
     def __init__(self, target: Target) -> None:
-        self.target = target
+        self.target, self.available = target, Available()
         self.constants: dict[Hashable, Value] = {}
         self.canonical: dict[Value, Value] = {}
-        self.available: dict[Hashable, list[Value | None]] = {}
-
-    def region(self, region: Region) -> None:
-        outer = len(self.available)
-        rewrite(region, self.visit)
-        while len(self.available) > outer:  # What a region computes ends with it.
-            self.available.popitem()
 
     def visit(self, op: Op) -> Replacement | None:
         for region in op.regions.values():
-            self.region(region)
-        inputs = [value and self.shared(value) for value in op.inputs]
-        if inputs != op.inputs:
+            with self.available.region():
+                rewrite(region, self.visit)
+        may_change = op.synthetic or self.target.folds_shapes
+        if may_change and all(value.const is not None for value in op.results):
+            return Replacement([], [v and v.const and Value.constant(v.const) for v in op.outputs])
+        if may_change and (value := simplified(op, self.target)):
+            return Replacement([], [value])
+        if (inputs := [value and self.shared(value) for value in op.inputs]) != op.inputs:
             set_inputs(op, inputs)
-        if op.synthetic or self.target.folds_shapes:
-            if all(value.const is not None for value in op.results):
-                return Replacement(
-                    [], [v and v.const and Value.constant(v.const) for v in op.outputs]
-                )
-            if (value := simplified(op, self.target)) is not None:
-                return Replacement([], [value])
-        if op.regions or op.schema is None or op.kind in RANDOM:
-            return None
-        for key in _keys(op):
-            earlier = self.available.setdefault(key, op.outputs)
-            if earlier is not op.outputs and op.synthetic:
-                for old, new in zip(op.results, filter(None, earlier)):
-                    tighten(new, old.bounds)
-                for own in _keys(op):
-                    if self.available.get(own) is op.outputs:
-                        self.available[own] = earlier
-                return Replacement([], earlier)
+        keys = self.available.keys(op)
+        if (earlier := self.available.find(op, keys)) is None:
+            self.available.add(keys, op.outputs)
+        elif op.synthetic:
+            return Replacement([], earlier)
         return None
 
     def shared(self, value: Value) -> Value:
@@ -73,20 +55,6 @@ class _Cleaner:
         if value not in self.canonical:
             self.canonical[value] = self.constants.setdefault(value.const.key, value)
         return self.canonical[value]
-
-
-def _keys(op: Op) -> list[Hashable]:
-    """Operators that share a key compute the same."""
-    attrs = tuple((name, _hashable(op.attrs[name])) for name in sorted(op.attrs))
-    inputs = tuple(v.const.key if v and v.const and v.const.size <= 8 else v for v in op.inputs)
-    keys: list[Hashable] = [(op.schema, attrs, inputs, tuple(v is None for v in op.outputs))]
-    if len(op.outputs) == 1 and (result := op.results[0]).elements:
-        keys.append((result.type, result.elements))
-    return keys
-
-
-def _hashable(attribute: Any) -> Any:
-    return attribute.key if isinstance(attribute, Tensor) else repr(attribute)
 
 
 def separate_results(module: Module, target: Target) -> None:

@@ -18,6 +18,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ import onnx
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 from probing import samples, worker
+from probing.quirks import QUIRKS, Quirk
 from probing.samples import NUMPY_DTYPES, Sample
 
 from onnxc.ir.dtypes import Array, DType
@@ -69,11 +71,12 @@ class Entry:
 class Prober:
     def __init__(self, folder: Path) -> None:
         self.folder, self.base = folder, samples.base_samples()
-        self.outputs: dict[tuple[str, Sample], Outputs] = {}
-        self.variations: dict[Sample, list[tuple[str, DType, Sample]]] = {}
+        self.outputs: dict[tuple[str, int], Outputs] = {}
+        self.retyped = cache(lambda sample: list(samples.retyped(sample)))
+        self.with_special_values = cache(lambda sample: list(samples.with_special_values(sample)))
 
-    def run(self, release: str, batch: Iterable[Sample]) -> None:
-        todo = [each for each in dict.fromkeys(batch) if (release, each) not in self.outputs]
+    def run(self, release: str, batch: Iterable[Sample | Quirk]) -> None:
+        todo = [each for each in batch if (release, id(each)) not in self.outputs]
         jobs = [
             (each.model().SerializeToString(), {k: worker.pack(v) for k, v in each.feed.items()})
             for each in todo
@@ -89,11 +92,11 @@ class Prober:
             subprocess.run(command, env=environment, check=True, stderr=subprocess.DEVNULL)
             for sample, found in zip(todo, pickle.loads(answered.read_bytes()), strict=True):
                 arrays = found if isinstance(found, str) else list(map(worker.unpack, found))
-                self.outputs[release, sample] = arrays
+                self.outputs[release, id(sample)] = arrays
 
     def works(self, release: str, sample: Sample) -> bool:
         """It runs, and agrees with ONNX's expected values or with today's release."""
-        got, today = self.outputs[release, sample], self.outputs[TODAY, sample]
+        got, today = self.outputs[release, id(sample)], self.outputs[TODAY, id(sample)]
         known = [each for each in (sample.want, today) if isinstance(each, list)]
         if isinstance(got, str):
             return False
@@ -118,33 +121,36 @@ class Prober:
                 entry = self.entry(release, schema, varied[schema], special[schema])
             if entry is not None:
                 entries[schema] = entry
+        self.run(release, QUIRKS)
+        for quirk in QUIRKS:
+            got = self.outputs[release, id(quirk)]
+            if quirk.opset <= OPSETS[release] and (
+                isinstance(got, str) or not _agree(got, [quirk.want])
+            ):
+                for schema in entries.keys() & {
+                    s for kind in quirk.kinds.split() for s in history(kind)
+                }:
+                    entries[schema].avoid.append(quirk.feature)
         return entries
 
     def varied(self, release: str, schema: Schema) -> list[tuple[str, DType, Sample]]:
-        """Every variable's types, on the largest sample that works and has that variable."""
-        base = sorted(
-            self.base[schema],
-            key=lambda each: -each.data[each.node.input[0]].size if each.node.input else 0,
-        )
-        working = [each for each in base if self.works(release, each)] or base[:1]
-        rows: list[tuple[str, DType, Sample]] = []
-        for sample in working:
-            done = {variable for variable, _, _ in rows}
-            if any(
-                sample.bound(each.variable)
-                for each in schema.inputs
-                if each.variable not in done and len(each.allowed) > 1
-            ):
-                if sample not in self.variations:
-                    self.variations[sample] = list(samples.retyped(sample))
-                rows += [row for row in self.variations[sample] if row[0] not in done]
-        return rows
+        """Every variable's types, on a few working samples with different attributes and inputs."""
+        base = self.base[schema]
+        working = [each for each in base if self.works(release, each)] or base
+        by_size = sorted(working, key=lambda each: sum(array.size for array in each.data.values()))
+        unlike = {(len(each.data), str(each.node.attribute)): each for each in by_size}
+        chosen = sorted(unlike.values(), key=lambda each: -len(each.data))
+        return [
+            row
+            for sample in dict.fromkeys(chosen[:1] + chosen[-2:])
+            for row in self.retyped(sample)
+        ]
 
     def special(self, release: str, schema: Schema) -> list[tuple[str, Sample]]:
         working = [each for each in self.base[schema] if self.works(release, each)]
         if release == TODAY or not working or not _is_elementwise(working[0]):
             return []
-        floats = (list(samples.with_special_values(each)) for each in working)
+        floats = (self.with_special_values(each) for each in working)
         return next(filter(None, floats), [])
 
     def entry(
@@ -159,11 +165,16 @@ class Prober:
         for variable, dtype, sample in varied:
             types[variable] |= {dtype} if self.works(release, sample) else set()
         good = [each for each in self.base[schema] if self.works(release, each)]
+        for variable, found in types.items():
+            found |= {dtype for each in good if (dtype := each.dtype(variable))} - {
+                DType.INT32,
+                DType.INT64,
+            }
         if not (good or any(types.values())):
             return None
         for variable, found in types.items():
             allowed = _dtypes(schema, variable)
-            found |= (allowed - set(NUMPY_DTYPES)) & _registered(schema, variable, release)
+            found |= allowed & _registered(schema, variable, release)
             if schema.kind == "Cast" and variable == "T2" and DType.STRING in types["T1"]:
                 found.add(DType.STRING)
             if found != allowed:
@@ -185,7 +196,7 @@ class Prober:
         return entry
 
     def why(self, release: str, sample: Sample) -> str:
-        found = self.outputs[release, sample]
+        found = self.outputs[release, id(sample)]
         return found[-160:] if isinstance(found, str) else "wrong result"
 
 
@@ -200,7 +211,9 @@ def _explain(entry: Entry, bad: Op, good: list[Op]) -> bool:
     suspects = [
         name
         for name, holds in FEATURES.items()
-        if name not in UNLESS_FINITE and holds(bad) and not any(map(holds, good))
+        if name not in (*UNLESS_FINITE, *(each.feature for each in QUIRKS))
+        and holds(bad)
+        and not any(map(holds, good))
     ]
     if suspects and (suspects[0] != "broadcasting" or bad.kind in BROADCASTING):
         entry.avoid.append(suspects[0])
@@ -296,7 +309,7 @@ def _kernels(schema: Schema) -> list[Any]:
 
 
 def _registered(schema: Schema, variable: str, release: str) -> set[DType]:
-    """For types that numpy cannot feed. Only today's release publishes its registry."""
+    """Only today's release publishes its registry, which also has the types that numpy lacks."""
     kernels = _kernels(schema) if release == TODAY else []
     keys = [key for each in kernels for key in each.type_constraints.get(variable, ())]
     return {TENSOR_DTYPES[key] for key in keys if key in TENSOR_DTYPES}

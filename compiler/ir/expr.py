@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxc.ir import dims
 from onnxc.ir.dims import Dim
-from onnxc.ir.dtypes import BOOL, Array, DType
+from onnxc.ir.dtypes import BOOL, FLOAT, Array, DType
 from onnxc.ir.errors import Decline
 from onnxc.ir.graph import Bounds, Value
 from onnxc.ir.inference.bounds import bounds_of, tighten
@@ -132,6 +132,10 @@ class Expr:
 
     def cast(self, dtype: DType) -> Expr:
         return self if self.value.dtype is dtype else self.b.Cast(self, to=dtype)
+
+    def at_least_float(self) -> Expr:
+        """A narrow float as float, so that a formula rounds once and not after every step."""
+        return self.cast(FLOAT) if self.dtype.is_float and self.dtype.bits < 32 else self
 
     def reshape(self, *sizes: Size) -> Expr:
         """As numpy's: 0 is a length like any other, and one size may be -1."""

@@ -44,7 +44,7 @@ class FileRange(NamedTuple):
 class Tensor:
     """A constant: an array, its raw bytes, a range of a file, or a function that computes it."""
 
-    __slots__ = ("_data", "dtype", "shape")
+    __slots__ = ("__weakref__", "_data", "dtype", "shape")
 
     def __init__(
         self,

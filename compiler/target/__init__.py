@@ -137,6 +137,8 @@ class Target:
                     return f"{value.dtype} is unwanted"
                 names = " for ".join(each.name for each in self.consumers)
                 return f"{names} has no {schema} kernel for {spell(key)} as '{formal.name}'"
+        if op.kind == "Range" and any(value.shape for value in op.operands):
+            return "Range takes scalars"
         if op.kind == "Cast" and op.operands[0].dtype in self.without_types:
             producer = op.operands[0].op
             if producer is None or producer.kind == "Cast":

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from onnxc.ir.dtypes import STRING
 from onnxc.ir.graph import Op
 from onnxc.ir.inference.bounds import bounds_of
 from onnxc.ir.traits import REDUCTIONS
@@ -72,6 +73,22 @@ def broadcasting(op: Op) -> bool:
     return len({value.shape for value in op.operands}) > 1
 
 
+def string_blocks(op: Op) -> bool:
+    """A Gather that moves several strings for each index."""
+    if op.kind != "Gather" or op.operands[0].dtype is not STRING:
+        return False
+    shape, axis = op.operands[0].shape, op.attr("axis")
+    return axis != -1 and (shape is None or any(size != 1 for size in shape[axis:][1:]))
+
+
+def cast_chains(op: Op) -> bool:
+    """A Cast that reads another Cast, which lost something."""
+    producer = op.operands[0].op if op.kind == "Cast" else None
+    if producer is None or producer.kind != "Cast":
+        return False
+    return not op.operands[0].dtype.holds(producer.operands[0].dtype)
+
+
 def nan(op: Op) -> bool:
     return any(value.dtype.is_float and bounds_of(value) is None for value in op.operands)
 
@@ -85,6 +102,6 @@ FEATURES: dict[str, Callable[[Op], bool]] = {
     function.__name__.replace("_", "-"): function
     for function in (
         *(empty_tensors, negative_indices, negative_pads, negative_axes, unsorted_axes),
-        *(inner_axis, all_axes, scalars, broadcasting, nan, infinity),
+        *(inner_axis, all_axes, scalars, broadcasting, string_blocks, cast_chains, nan, infinity),
     )
 }

@@ -16,6 +16,7 @@ from onnxc.passes.conversion.blockers import report_blockers
 from onnxc.passes.conversion.legalizer import STEP, Legalizer, Rule, Stuck
 from onnxc.passes.conversion.match import Attempt
 from onnxc.passes.conversion.registry import load_rules
+from onnxc.passes.sharing import Available
 from onnxc.target import Target
 
 
@@ -39,6 +40,7 @@ class _Driver:
         self.log, self.target, self.selects = module.log, target, selects
         self.failures: dict[Op, Stuck | MalformedError] = {}
         self.stale: set[Op] = set()
+        self.available = Available()
 
     def visit(self, op: Op) -> Replacement | None:
         if op in self.stale:
@@ -46,6 +48,10 @@ class _Driver:
             infer_leniently(op)
             self._spread(op.results, op.results, before)
         replacement = self._visit_regions(op) or self._replace(op)
+        if replacement or self.target.accepts(op):
+            keys = self.available.keys(op)
+            if self.available.find(op, keys) is None:
+                self.available.add(keys, replacement.values if replacement else op.outputs)
         if replacement:
             pairs = [(old, new) for old, new in zip(op.outputs, replacement.values) if old and new]
             olds, news = [old for old, _ in pairs], [new for _, new in pairs]
@@ -67,7 +73,8 @@ class _Driver:
             )
             return Replacement(branch.ops, branch.results)
         for region in op.regions.values():
-            rewrite(region, self.visit)
+            with self.available.region():
+                rewrite(region, self.visit)
         return None
 
     def _replace(self, op: Op) -> Replacement | None:
@@ -76,9 +83,11 @@ class _Driver:
         if (self.target.preferred if op.synthetic or op.repaired else self.target).accepts(op):
             return None
         _drop_unused_outputs(op)
+        known = self.available.mark()
         try:
-            attempt, rule, replacement = _legalize(op, self.target)
+            attempt, rule, replacement = _legalize(op, self.target, self.available)
         except (Stuck, MalformedError) as failure:
+            self.available.forget_since(known)
             self.failures[op] = failure.with_traceback(None)
             return None
         for kind, code, message in dict.fromkeys(attempt.notes):
@@ -105,12 +114,12 @@ _REWRITES = {
 }
 
 
-def _legalize(op: Op, target: Target) -> tuple[Attempt, Rule, Replacement]:
+def _legalize(op: Op, target: Target, available: Available) -> tuple[Attempt, Rule, Replacement]:
     """Tries for an exact result that onnxruntime runs, and gives up one wish after the other."""
     failure: Stuck | None = None
     for attempt, rules in _attempts(op, target):
         try:
-            return attempt, *Legalizer(attempt).legalize(op, rules)
+            return attempt, *Legalizer(attempt, available).legalize(op, rules)
         except Stuck as stuck:
             failure = stuck
     assert failure
@@ -133,7 +142,7 @@ def _attempts(op: Op, target: Target) -> Iterator[tuple[Attempt, list[Rule]]]:
 
 def _can_legalize(op: Op, target: Target) -> bool:
     with suppress(Stuck, MalformedError):
-        return target.accepts(op) or bool(_legalize(op, target))
+        return target.accepts(op) or bool(_legalize(op, target, Available()))
     return False
 
 

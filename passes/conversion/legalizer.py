@@ -18,6 +18,7 @@ from onnxc.passes.conversion.narrowing import narrowed
 from onnxc.passes.conversion.registry import DECOMPOSITIONS, DETOURS, Decomposition
 from onnxc.passes.conversion.stepping import carry
 from onnxc.passes.conversion.widening import widened
+from onnxc.passes.sharing import Available
 
 FOLD, NARROW, STEP, WIDEN = "fold", "narrow", "step", "widen"
 Rule: TypeAlias = str | Decomposition
@@ -41,8 +42,8 @@ class Stuck(Decline):
 
 
 class Legalizer:
-    def __init__(self, attempt: Attempt) -> None:
-        self.attempt, self.target = attempt, attempt.target
+    def __init__(self, attempt: Attempt, available: Available) -> None:
+        self.attempt, self.target, self.available = attempt, attempt.target, available
         self._active: set[Hashable] = set()
 
     def legalize(self, op: Op, rules: Sequence[Rule] = ()) -> tuple[Rule, Replacement]:
@@ -55,12 +56,13 @@ class Legalizer:
             if key in self._active or len(self._active) > _MAX_DEPTH:
                 continue
             self._active.add(key)
-            notes = len(self.attempt.notes)
+            notes, known = len(self.attempt.notes), self.available.mark()
             try:
                 return rule, self._apply(rule, op)
             except Decline as decline:
                 declines.append(decline.with_traceback(None))
                 del self.attempt.notes[notes:]
+                self.available.forget_since(known)
             finally:
                 self._active.remove(key)
         raise Stuck(op, self.target.objection(op) or "", declines)
@@ -113,21 +115,27 @@ class Legalizer:
             op.inputs = [value and renamed.get(value, value) for value in op.inputs]
             for region in op.regions.values():
                 self._legalize_region(region, renamed)
-            if self.target.accepts(op) or self._is_bridge(op):
-                ops.append(op)
-                continue
-            try:
-                _, replacement = self.legalize(op)
-            except MalformedError as error:
-                raise Decline(f"{op.kind} would be malformed: {error}") from None
-            ops += replacement.ops
-            for old, new in zip(op.outputs, replacement.values):
+            keys = self.available.keys(op)
+            if (values := self.available.find(op, keys)) is None:
+                replacement = self._made_legal(op)
+                ops += replacement.ops
+                self.available.add(keys, values := replacement.values)
+            for old, new in zip(op.outputs, values):
                 if old and new and new is not old:
                     renamed[old] = new
         return ops, renamed
 
+    def _made_legal(self, op: Op) -> Replacement:
+        if self.target.accepts(op) or self._is_bridge(op):
+            return Replacement([op], op.outputs)
+        try:
+            return self.legalize(op)[1]
+        except MalformedError as error:
+            raise Decline(f"{op.kind}, which would be malformed: {error}") from None
+
     def _legalize_region(self, region: Region, renamed: dict[Value, Value]) -> None:
-        region.ops, _ = self._legalized(region.ops, region.results, renamed)
+        with self.available.region():
+            region.ops, _ = self._legalized(region.ops, region.results, renamed)
         region.exit.inputs = [renamed.get(value, value) for value in region.results]
 
     def _is_bridge(self, op: Op) -> bool:

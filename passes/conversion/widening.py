@@ -58,7 +58,14 @@ def widened(op: Op, b: Builder, target: Target) -> list[Expr | None]:
     wide = Op(op.schema, inputs, outputs, op.attrs, op.origin, synthetic=op.synthetic)
     require(target.accepts(wide))
     b.place(wide)
-    return [old and new and Expr(b, new).cast(old.dtype) for old, new in zip(op.outputs, outputs)]
+    return [
+        old and new and _cast_back(Expr(b, new), old.dtype) for old, new in zip(op.outputs, outputs)
+    ]
+
+
+def _cast_back(x: Expr, dtype: DType) -> Expr:
+    """By default a cast to float8 saturates, which would turn a moved infinity into a number."""
+    return x.b.Cast(x, to=dtype, saturate=0) if dtype is DType.FLOAT8E5M2 else x.cast(dtype)
 
 
 def _retyped(value: Value, dtype: DType | None) -> Value:

@@ -106,6 +106,18 @@ def as_a_list_of_one(op: Match, b: Builder) -> Expr:
     return op.again(op.inputs[0].unsqueeze(0), *op.operands[1:]).scalar()
 
 
+@detours("string-blocks")
+def string_by_string(op: Match, b: Builder) -> Expr:
+    data, indices = op.inputs
+    return data.flatten().take(op.again(b.positions(data), indices))
+
+
+@detours("cast-chains")
+def kept_apart(op: Match, b: Builder) -> Expr:
+    """Reshaping in between hides the pair from an optimizer that would drop both."""
+    return op.again(op.inputs[0].unsqueeze(0)).squeeze(0)
+
+
 def _is_elementwise(op: Match) -> bool:
     """On its first operand alone: Clip's limits do not count."""
     return len(op.inputs) == 1 and "axis" not in op.attrs and op.result.type == op.inputs[0].type

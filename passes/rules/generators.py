@@ -24,6 +24,13 @@ def _count_of(op: Match) -> Expr:
 
 
 @decomposes("Range", 11, 27)
+def on_scalars(op: Match, b: Builder) -> Expr:
+    """Exporters give it lists of one, which runtimes take and ONNX's checker does not."""
+    require(any(x.value.shape for x in op.inputs))
+    return op.again(*(x.scalar() for x in op.inputs))
+
+
+@decomposes("Range", 11, 27)
 def iota_as_a_table(op: Match, b: Builder) -> Expr:
     count = _count_of(op)
     require(count.is_const)

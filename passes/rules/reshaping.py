@@ -7,6 +7,7 @@ from onnxc.ir.dtypes import FLOAT, INT64
 from onnxc.ir.types import TensorType
 from onnxc.passes.conversion import (
     Builder,
+    Decline,
     Expr,
     Match,
     Revision,
@@ -42,6 +43,28 @@ def zeros_copy_harmlessly(op: Match, b: Builder) -> Revision:
     (axis,) = doubtful
     inferred = b.vector(shape.slice(0, 0, axis), -1, shape.slice(0, axis + 1))
     return op.revised([x, inferred], allowzero=None)
+
+
+@decomposes("Reshape", 14)
+def zeros_lined_up(op: Match, b: Builder) -> Expr:
+    """Adds axes of length one on either side, until each size that may be zero has a twin to copy."""
+    require(op.attrs["allowzero"])
+    x, shape = op.inputs
+    added: list[int] = []
+    dropped: list[int] = []
+    unused = iter(range(x.rank))
+    for axis, size in enumerate(shape.elements):
+        if dims.bounds_of(size)[0] <= 0:
+            twin = next((n for n in unused if dims.vanishes_with(x.shape[n], size)), None)
+            if twin is None:
+                raise Decline
+            here, there = twin + len(added), axis + len(dropped)
+            added += range(here, there)
+            dropped += range(there, here)
+    require(added or dropped)
+    sizes = iter(shape.take([axis]) for axis in range(shape.length(0)))
+    padded = [1 if n in dropped else next(sizes) for n in range(shape.length(0) + len(dropped))]
+    return b.Reshape(x.unsqueeze(*added), b.vector(*padded)).squeeze(*dropped)
 
 
 @decomposes("Reshape", 14)

@@ -37,6 +37,8 @@ def fold(op: Op) -> bool:
         return False
     if sum(math.prod(shape or ()) for shape in shapes) > max(FREE_GROWTH, sum(sizes)):
         return False
+    if op.kind == "Cast" and sizes[0] > FREE_GROWTH and _is_dequantizing(op):
+        return False
     try:
         with np.errstate(all="ignore"):
             arrays = evaluate(op, [v.const.array() if v and v.const else None for v in op.inputs])
@@ -46,6 +48,10 @@ def fold(op: Op) -> bool:
     except Unknown:
         return False
     return True
+
+
+def _is_dequantizing(op: Op) -> bool:
+    return op.operands[0].dtype.bits <= 8 < op.results[0].dtype.bits
 
 
 def evaluate(op: Op, arrays: Sequence[Array | None]) -> list[Array]:
@@ -69,7 +75,7 @@ def _cast(op: Op, x: Array) -> Array:
     if STRING in (source, result) or (result.bits <= 8 and result.is_float):
         raise Unknown
     if source.is_float and result.is_integer:
-        x = np.trunc(x.astype(np.float64))
+        x = (np.rint if result.bits < 8 else np.trunc)(x.astype(np.float64))
         if not np.all((x >= result.limits[0]) & (x < result.limits[1] + 1.0)):
             raise Unknown  # Undefined, so let the runtime do what it does to the source.
     if result is BOOL:

@@ -41,6 +41,10 @@ def _constant_of_shape(op: Op) -> Shapes:
 
 @shapes("Range")
 def _range(op: Op) -> Shapes:
+    if any(value.shape for value in op.operands) and not op.operands[0].dtype.is_integer:
+        return [
+            (new_size(),)
+        ]  # Runtimes take a list of one for a scalar; ONNX's inference does not.
     try:
         (start,), (limit,), (step,) = map(entries, op.inputs)
     except (Unknown, ValueError):

@@ -1,0 +1,78 @@
+"""Remembers what has been computed so far, so that nothing is built twice."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from onnxc.ir.graph import Op, Value
+from onnxc.ir.inference.bounds import tighten
+from onnxc.ir.tensors import Tensor
+from onnxc.ir.traits import RANDOM
+
+_COMPARED_BY_BYTES = 4096
+
+
+class Available:
+    """Results by what they compute. Each is visible from wherever the walk has come to."""
+
+    def __init__(self) -> None:
+        self._results: dict[Hashable, Sequence[Value | None]] = {}
+        self._twins: dict[Value, Value] = {}
+
+    def mark(self) -> int:
+        return len(self._results)
+
+    def forget_since(self, mark: int) -> None:
+        while len(self._results) > mark:
+            self._results.popitem()
+
+    @contextmanager
+    def region(self) -> Iterator[None]:
+        """What a region computes ends with it."""
+        mark = self.mark()
+        try:
+            yield
+        finally:
+            self.forget_since(mark)
+
+    def keys(self, op: Op) -> list[Hashable]:
+        """Operators that share a key compute the same."""
+        if op.regions or op.schema is None or op.kind in RANDOM:
+            return []
+        attrs = tuple((name, _attribute(op.attrs[name])) for name in sorted(op.attrs))
+        present = tuple(value is None for value in op.outputs)
+        operands = tuple(map(self._operand, op.inputs))
+        keys: list[Hashable] = [(op.schema, attrs, operands, present, op.origin.excused)]
+        if len(op.outputs) == 1 and (result := op.results[0]).elements:
+            keys.append((result.type, result.elements))
+        return keys
+
+    def find(self, op: Op, keys: list[Hashable]) -> Sequence[Value | None] | None:
+        """Earlier values for the operator's outputs. They learn what was known of these."""
+        for key in keys:
+            if (earlier := self._results.get(key)) is not None:
+                for old, new in zip(op.outputs, earlier):
+                    if old and new:
+                        tighten(new, old.bounds)
+                        self._twins[old] = new
+                return earlier
+        return None
+
+    def add(self, keys: list[Hashable], values: Sequence[Value | None]) -> None:
+        for key in keys:
+            self._results.setdefault(key, values)
+
+    def _operand(self, value: Value | None) -> Hashable:
+        if value is None:
+            return None
+        if value.const is not None:
+            return value.const.key if value.const.size <= _COMPARED_BY_BYTES else value.const
+        return (value.type, value.elements) if value.elements else self._twins.get(value, value)
+
+
+def _attribute(value: Any) -> Hashable:
+    if isinstance(value, Tensor):
+        return value.key
+    return repr(value) if isinstance(value, float | tuple) else value  # 0.0 equals -0.0.
