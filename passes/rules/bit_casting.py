@@ -33,7 +33,7 @@ def decoded(code: Expr, dtype: DType) -> Expr:
     if dtype.bits <= 8:
         return b.constant(_values(np.arange(2**dtype.bits), dtype)).take(code)
 
-    unit, heads = 2 ** (dtype.digits - 1), 2 ** (dtype.bits - dtype.digits + 1)
+    unit, heads = 1 << (dtype.digits - 1), 1 << (dtype.bits - dtype.digits + 1)
     fraction = code % unit
     head = (code - fraction) / unit  # The sign and the exponent.
     head = head % heads if dtype is DOUBLE else head
@@ -43,8 +43,10 @@ def decoded(code: Expr, dtype: DType) -> Expr:
     with np.errstate(invalid="ignore"):
         spacings = _values(firsts + np.uint64(1), dtype) - starts
     start = b.constant(starts).take(head)
-    spacing = b.constant(np.concatenate([spacings, np.copysign(0 * np.ones_like(starts), starts)]))
-    spacing = spacing.take(head + (fraction == 0).cast(INT64) * heads)
+    zeros = np.copysign(np.zeros_like(starts), starts)
+    spacing = b.constant(np.concatenate([spacings, zeros])).take(
+        head + (fraction == 0).cast(INT64) * heads
+    )
     return start + fraction.cast(start.dtype) * spacing
 
 
@@ -84,6 +86,7 @@ def by_arithmetic(op: Match, b: Builder) -> Expr:
         return b.constant(Tensor(dtype, tensor.shape, lambda: tensor.array().view(dtype.numpy)))
     is_real = all(each.is_float or each.is_integral for each in (x.dtype, dtype))
     require(is_real, "no other operator reads or makes a complex number")
+    require(DOUBLE not in (x.dtype, dtype) or op.target.has("Mul", DOUBLE), "it needs doubles")
     if x.dtype.is_float:
         if x.dtype.bits >= 8 and x.dtype not in (*FNUZ, DType.FLOAT8E8M0):
             op.assume("plain-nan", "each NaN in its input is the positive quiet NaN")

@@ -28,7 +28,6 @@ _FUNCTIONS = {
 }
 _MAX_MASK_RUNS = 4
 _DIGIT_BITS = 4
-_HALF = 2**32
 
 
 def wrapped(number: int, dtype: DType) -> int:
@@ -37,20 +36,14 @@ def wrapped(number: int, dtype: DType) -> int:
     return (number - least) % (1 << dtype.bits) + least
 
 
-def unsigned(x: Expr) -> Expr:
-    """The number that the bits of an integer of at most 32 bits spell, in a type with room to spare."""
-    wide = x.cast(INT32 if x.dtype.bits < 32 else INT64)
-    return wide if x.bounds[0] >= 0 else wide % 2**x.dtype.bits
-
-
 def _low_bits(x: Expr, count: int) -> Expr:
     if count == 0:
         return x.b.constant(0, x.dtype)
     if count == x.dtype.bits:
         return x
     if 2**count > x.dtype.limits[1]:  # All but the sign bit.
-        return x - (x < 0).cast(x.dtype) * x.dtype.limits[0]
-    return x % 2**count
+        return x - (x < 0).cast(x.dtype) * -(1 << count)
+    return x % (1 << count)
 
 
 @decomposes("BitwiseNot", 18)
@@ -88,14 +81,18 @@ def _by_digits(kind: str, x: Expr, y: Expr) -> Expr:
 
 @decomposes("BitwiseAnd BitwiseOr BitwiseXor", 18)
 def by_a_table(op: Match, b: Builder) -> Expr:
-    if op.dtype.bits <= 32:
-        return _by_digits(op.kind, *map(unsigned, op.inputs)).cast(op.dtype)
-    x, y = (each.cast(INT64) for each in op.inputs)
-    if all(0 <= each.bounds[0] and each.bounds[1] < _HALF for each in (x, y)):
+    """A negative number is taken in two halves, whose bits spell numbers that are not."""
+    wide = INT64 if op.dtype.bits == 64 else INT32
+    x, y = (each.cast(wide) for each in op.inputs)
+    half = 2 ** min(op.dtype.bits, wide.bits // 2)
+    if all(each.bounds[0] >= 0 and each.bounds[1] < half for each in (x, y)):
         return _by_digits(op.kind, x, y).cast(op.dtype)
-    lows = x % _HALF, y % _HALF
-    highs = ((each - low) / _HALF % _HALF for each, low in zip((x, y), lows))
-    return (_by_digits(op.kind, *highs) * _HALF + _by_digits(op.kind, *lows)).cast(op.dtype)
+    lows = x % half, y % half
+    result = _by_digits(op.kind, *lows)
+    if op.dtype.bits == wide.bits:
+        highs = ((each - low) / half % half for each, low in zip((x, y), lows))
+        result = _by_digits(op.kind, *highs) * half + result
+    return result.cast(op.dtype)
 
 
 @lowers("BitShift", 28)

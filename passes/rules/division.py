@@ -63,9 +63,10 @@ def _span(dtype: DType) -> int:
 
 @decomposes("Mod", 10, 13, 28)
 def float_remainder_in_a_wider_type(op: Match, b: Builder) -> Expr:
-    """Long division. Each round takes so few bits of the quotient that the product keeps them all."""
+    """Long division. Each round takes so few bits of the quotient that the product is exact."""
     require(op.dtype.is_float and op.attrs["fmod"] and op.dtype is not DOUBLE)
     wide = FLOAT if op.dtype is FLOAT16 else DOUBLE
+    require(op.target.has("Div", wide))
     x, y = (each.cast(wide) for each in op.inputs)
     # No operand is that large, so the remainder by it is x, as it is by infinity.
     beyond = 2 * op.dtype.limits[1]

@@ -7,6 +7,7 @@ and then cast. The user of the value takes that Cast's operand instead, and roun
 from __future__ import annotations
 
 import math
+from weakref import WeakValueDictionary
 
 import ml_dtypes
 import numpy as np
@@ -25,6 +26,9 @@ _INFINITE = (DType.FLOAT8E5M2, DType.BFLOAT16, FLOAT16, FLOAT, DOUBLE)
 _KEEPS_VALUES = traits.MOVES | {"Abs", "Clip", "Max", "MaxPool", "Min", "Neg", "Relu", "TopK"}
 _SMALLEST_FIRST = (DType.UINT4, DType.INT4, UINT8, INT8, DType.FLOAT8E4M3FN, FLOAT16, INT32, FLOAT)
 _HEADROOM = 2.0**32
+
+_WIDER_WEIGHTS: WeakValueDictionary[tuple[Tensor, DType], Tensor] = WeakValueDictionary()
+"""A weight with several users, such as a tied embedding, must still be written only once."""
 
 
 def has_infinity(dtype: DType) -> bool:
@@ -65,10 +69,9 @@ def carried(x: Expr, target: Target) -> Expr:
         return source
     if x.dtype.is_integer:
         return _wrapped(source, x.dtype)
-    is_wide = source.dtype is DOUBLE or (
-        x.dtype.bits >= 16 and source.dtype.is_integer and not FLOAT.holds_integers(*source.bounds)
-    )
-    source = source.cast(DOUBLE if is_wide else FLOAT)
+    is_long = source.dtype.is_integer and not FLOAT.holds_integers(*source.bounds)
+    would_round_twice = source.dtype is DOUBLE or (is_long and target.has("Mul", DOUBLE))
+    source = source.cast(DOUBLE if would_round_twice else FLOAT)
     if x.dtype is DType.FLOAT8E8M0:
         return _power_of_two(source, cast.attr("round_mode") or "up", _saturates(cast))
     return _rounded(source, x.dtype, cast)
@@ -80,13 +83,10 @@ def _wider_constant(x: Expr, tensor: Tensor, target: Target) -> Expr:
     require(dtype, f"the target has no type that holds {x.dtype}")
     assert dtype
     between = np.float32 if dtype.is_float else np.int8  # numpy lacks most direct conversions.
-    wider = x.b.constant(
-        Tensor(
-            dtype,
-            tensor.shape,
-            lambda: tensor.array().astype(between).astype(dtype.numpy, copy=False),
-        )
+    converted = Tensor(
+        dtype, tensor.shape, lambda: tensor.array().astype(between).astype(dtype.numpy, copy=False)
     )
+    wider = x.b.constant(_WIDER_WEIGHTS.setdefault((tensor, dtype), converted))
     if dtype.is_integer:
         wider.value.bounds = x.dtype.limits
     return wider
@@ -95,9 +95,9 @@ def _wider_constant(x: Expr, tensor: Tensor, target: Target) -> Expr:
 def _is_exact(cast: Op, source: Expr) -> bool:
     """Whether the Cast changes no value, such as the one that ends a widened Transpose."""
     dtype, maker = cast.results[0].dtype, source.value.op
-    if source.dtype.is_integral and dtype is not DType.FLOAT8E8M0:
-        if dtype.holds_integers(*source.bounds):
-            return True
+    is_whole = source.dtype.is_integral and dtype is not DType.FLOAT8E8M0
+    if is_whole and dtype.holds_integers(*source.bounds):
+        return True
     is_widened = maker is not None and maker.origin is cast.origin and cast.synthetic
     kind = cast.origin.operator.partition("-")[0]
     may_wrap = dtype.is_integer and kind in ("Abs", "Neg")
@@ -114,8 +114,8 @@ def _wrapped(x: Expr, dtype: DType) -> Expr:
     if x.dtype is STRING or x.dtype.is_float:
         x = x.cast(DOUBLE if x.dtype is DOUBLE else FLOAT)
         x = x.b.Round(x) if dtype.bits < 8 else x
-    least = dtype.limits[0]
-    return (x.cast(INT32) - least) % 2**dtype.bits + least
+    least: int = dtype.limits[0]
+    return (x.cast(INT32) - least) % (1 << dtype.bits) + least
 
 
 def _shortened(size: Expr, digits: int, floor: float) -> Expr:

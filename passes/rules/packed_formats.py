@@ -16,6 +16,11 @@ from onnxc.passes.rules.bit_casting import decoded
 
 _NONLINEAR = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113]
 _TWICE_FLOAT4 = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12]
+_WITH_CODEBOOKS = {
+    "gguf:iq1_m": 56, "gguf:iq1_s": 50, "gguf:iq2_s": 82, "gguf:iq2_xs": 74, "gguf:iq2_xxs": 66,
+    "gguf:iq3_s": 110, "gguf:iq3_xxs": 98,
+}  # fmt: skip
+"""The bytes of a block of 256 elements."""
 
 
 class _Blocks:
@@ -36,9 +41,9 @@ class _Blocks:
         return decoded(terms.sum(1, keepdims=True).within(0, 256**size - 1), dtype)
 
     def fields(self, start: int, size: int, bits: int, run: int) -> Expr:
-        """Each run of bytes gives all its lowest fields first, then all the next ones, and so on."""
+        """Each run of bytes gives all its lowest fields first, then the next ones, and so on."""
         runs = self.octets(start, size).reshape(self.count, size // run, 1, run)
-        fields = runs / [[2**shift] for shift in range(0, 8, bits)] % 2**bits
+        fields = runs / [[2**shift] for shift in range(0, 8, bits)] % (1 << bits)
         return fields.reshape(self.count, size * 8 // bits)
 
     def trits(self, start: int, size: int, count: int) -> Expr:
@@ -205,11 +210,8 @@ def _nvfp4(x: _Blocks) -> Expr:
 @decomposes("DequantizePacked", 29)
 def block_by_block(op: Match, b: Builder) -> Expr:
     require(op.attrs["format"] in _FORMATS)
-    (x,), shape, (elements, size, decode) = (
-        op.inputs,
-        op.attrs["shape"],
-        _FORMATS[op.attrs["format"]],
-    )
+    (x,), shape = op.inputs, op.attrs["shape"]
+    elements, size, decode = _FORMATS[op.attrs["format"]]
     if shape[-1] % elements:
         raise MalformedError(f"its last axis is no multiple of a block's {elements} elements")
     if 0 in shape:
@@ -220,15 +222,20 @@ def block_by_block(op: Match, b: Builder) -> Expr:
 
 @decomposes("DequantizePacked", 29)
 def with_the_codebooks_of_onnx(op: Match, b: Builder) -> Expr:
-    """The other formats index large codebooks. onnx has them, and decodes as the model is written."""
+    """The other formats index large codebooks. onnx has them, and decodes the data on saving."""
     (x,), name, shape = op.inputs, op.attrs["format"], op.attrs["shape"]
     require(name not in _FORMATS)
+    require(name in _WITH_CODEBOOKS, f"onnxc does not know the format '{name}'")
     require(x.is_const, f"it decodes '{name}' only from constant data")
+
+    if shape[-1] % 256 or x.shape != (math.prod(shape) // 256 * _WITH_CODEBOOKS[name],):
+        raise MalformedError("its data does not fit its shape")
 
     def decode() -> Array:
         from onnx.reference import ReferenceEvaluator
 
         node = onnx.helper.make_node(op.kind, ["x"], ["y"], format=name, shape=shape)
-        return np.asarray(ReferenceEvaluator(node).run(None, {"x": x.const})[0])
+        (result,) = ReferenceEvaluator(node).run(None, {"x": x.const})
+        return np.asarray(result)
 
     return b.constant(Tensor(FLOAT, shape, decode)).cast(op.result.dtype)

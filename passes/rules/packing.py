@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from onnxc.ir.dtypes import DOUBLE, INT32, INT64, UINT8, DType
-from onnxc.passes.conversion import Builder, Expr, MalformedError, Match, decomposes
+from onnxc.passes.conversion import Builder, Expr, MalformedError, Match, decomposes, require
 
 
 def _layout(op: Match) -> tuple[int, int, int]:
@@ -18,8 +18,10 @@ def _layout(op: Match) -> tuple[int, int, int]:
     raise MalformedError("it needs either valid bits, or a valid radix and group_size")
 
 
-def _working_type(*widths: int) -> DType:
-    return INT32 if max(widths) < 31 else INT64
+def _working_type(op: Match, *widths: int) -> DType:
+    dtype = INT32 if max(widths) < 31 else INT64
+    require(op.target.has("Div", dtype), f"it needs arithmetic on {dtype}")
+    return dtype
 
 
 def _weights(x: Expr, axis: int, base: int, count: int) -> Expr:
@@ -60,7 +62,7 @@ def _regrouped(x: Expr, axis: int, old_width: int, new_width: int) -> Expr:
 def into_words(op: Match, b: Builder) -> Expr:
     (x,), (radix, size, width), word = op.inputs, _layout(op), op.result.dtype
     axis = x.axis(op.attrs["axis"])
-    groups = _joined(x.cast(_working_type(width, word.bits)), axis, radix, size)
+    groups = _joined(x.cast(_working_type(op, width, word.bits)), axis, radix, size)
     return _regrouped(groups, axis, width, word.bits).cast(word)
 
 
@@ -68,5 +70,5 @@ def into_words(op: Match, b: Builder) -> Expr:
 def out_of_words(op: Match, b: Builder) -> Expr:
     (x, count), (radix, size, width) = op.inputs, _layout(op)
     axis = x.axis(op.attrs["axis"])
-    groups = _regrouped(x.cast(_working_type(width, op.dtype.bits)), axis, op.dtype.bits, width)
+    groups = _regrouped(x.cast(_working_type(op, width, op.dtype.bits)), axis, op.dtype.bits, width)
     return _split(groups, axis, radix, size).slice(axis, 0, count).cast(UINT8)

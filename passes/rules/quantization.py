@@ -28,7 +28,7 @@ from onnxc.passes.rules.narrow_types import FLOAT8, carriers
 keeps_meaning("DequantizeLinear QuantizeLinear", 13, 19, 21, 23, 24, 25, 28)
 
 _VERSIONS = (10, 13, 19, 21, 23, 24, 25, 28)
-_NO_FRACTION = 1.5 * 2 ** (FLOAT.digits - 1)
+_NO_FRACTION = 1.5 * 2.0 ** (FLOAT.digits - 1)
 """The floats around this one are the integers, so adding it rounds."""
 
 
@@ -52,7 +52,7 @@ def _single_zero_point(op: Match, dtype: DType) -> Expr | None:
 
 
 def _precision(op: Match) -> DType:
-    """The type in which QuantizeLinear divides. Before version 23 that is open, and runtimes use float."""
+    """The type of the division. Before version 23 it is left open, and onnxruntime uses float."""
     if "precision" not in op.attrs:
         return FLOAT
     dtype = DType(op.attrs["precision"] or op.inputs[1].dtype)
@@ -133,12 +133,12 @@ def _with_parameters(op: Match, x: Expr, formula: Callable[[Expr, Expr, Expr], E
     def laid_out(x: Expr, lay: Callable[[Expr], Expr]) -> Expr:
         return formula(x, *(p.scalar() if _is_single(p) else lay(p) for p in (scale, zero)))
 
-    axis, block = op.attrs.get("axis"), op.attrs.get("block_size")
-    if axis is None or _is_single(scale) or x.value.shape == ():
+    axis, block = op.attrs.get("axis", 0), op.attrs.get("block_size")
+    if "axis" not in op.attrs or _is_single(scale) or x.value.shape == ():
         return laid_out(x, Expr.scalar)
     if not block:
-        later = 0 if x.value.shape and x.rank == 1 else -axis - 1 if axis < 0 else x.rank - axis - 1
-        return laid_out(x, lambda p: p.unsqueeze(*range(1, later + 1)))
+        rank = -axis if axis < 0 else x.rank  # The axes in front need not be known.
+        return laid_out(x, lambda p: p.along(axis, rank))
     if block < 0:
         raise MalformedError(f"its block_size is {block}")
     axis = x.axis(axis)
@@ -203,7 +203,9 @@ def quantize_by_arithmetic(op: Match, b: Builder) -> Expr:
     if dtype.is_float:
         cast = schema_at("Cast", 24)  # It saturates infinity too.
         assert cast
-        return b.op(cast, level, to=dtype, saturate=op.attrs["saturate"])
+        return b.op(
+            cast, level, to=dtype, saturate=op.attrs["saturate"] if dtype in FLOAT8 else None
+        )
     level = b.Clip(level, *dtype.limits)
     if dtype.bits < 8:
         level = level.cast(DType.INT8).within(*dtype.limits)
@@ -237,7 +239,8 @@ def dequantize_and_then_scale(op: Match, b: Builder) -> Expr:
     def scaled(level: Expr, scale: Expr, zero: Expr) -> Expr:
         return (level - zero if single is None else level) * scale.cast(FLOAT)
 
-    level = b.DequantizeLinear(x, 1.0, single)
+    # Without a zero point, onnxruntime's optimizer takes the type for uint8 after a Reshape.
+    level = b.DequantizeLinear(x, 1.0, 0 if single is None else single)
     return _with_parameters(op, level, scaled).cast(op.result.dtype)
 
 

@@ -120,6 +120,7 @@ def in_runs_of_floats(op: Match, b: Builder) -> Expr:
 def in_a_wide_type(op: Match, b: Builder) -> Expr:
     """A double is exact for 2^37 terms. The remainder makes it wrap around as int32 would."""
     dtype = INT32 if op.target.has("MatMul", INT32) else DOUBLE
+    require(op.target.has("MatMul", dtype))
     left, right = _matrices(op, dtype)
     product = b.MatMul(left.values, right.values)
     return product if dtype is INT32 else (product.cast(INT64) % 2**32).cast(INT32)

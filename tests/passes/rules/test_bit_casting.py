@@ -25,7 +25,8 @@ def test_floats_from_their_bits_and_back(name):
         numbers = x.view(dtype.numpy).astype(np.float64)
     plain = np.where(np.isnan(numbers), np.array(np.nan, dtype.numpy).view(x.dtype), x)
     text = f"""({x.dtype}[N] x) => (double[N] y, {x.dtype}[N] z) {{
-        f = BitCast<to={dtype:d}>(x)  y = Cast<to=11>(f)  z = BitCast<to={DType.of(x.dtype):d}>(f) }}"""
+        f = BitCast<to={dtype:d}>(x)  y = Cast<to=11>(f)
+        z = BitCast<to={DType.of(x.dtype):d}>(f) }}"""
     result = check(text, {"x": x}, opset=26, targets=TARGETS, want=[[numbers, plain]])
     assert ("plain-nan" in codes(result)) == (not name.endswith(("FNUZ", "E8M0")))
 

@@ -19,7 +19,8 @@ def samples(kind):
 def test_every_pair(kind):
     text = f"""({kind}[N,1] x, {kind}[M] y)
         => ({kind}[N,M] both, {kind}[N,M] any, {kind}[N,M] one, {kind}[M] not) {{
-        both = BitwiseAnd(x, y)  any = BitwiseOr(x, y)  one = BitwiseXor(x, y)  not = BitwiseNot(y) }}"""
+        both = BitwiseAnd(x, y)  any = BitwiseOr(x, y)  one = BitwiseXor(x, y)
+        not = BitwiseNot(y) }}"""
     y = samples(kind)
     check(text, {"x": y[:, None], "y": y}, {"x": y[:0, None], "y": y}, targets=[17, 9, 7])
 
@@ -28,7 +29,8 @@ def test_every_pair(kind):
 @pytest.mark.parametrize("mask", [0, 1, 15, 0b1100110, 127, -128, -2, -1])
 def test_a_constant_mask_needs_no_table(kind, mask):
     mask = np.array(mask).astype(kind)
-    text = f"""({kind}[N] x) => ({kind}[N] both, {kind}[N] any, {kind}[N] one) <{kind} m = {{{mask}}}> {{
+    text = f"""({kind}[N] x) => ({kind}[N] both, {kind}[N] any, {kind}[N] one)
+        <{kind} m = {{{mask}}}> {{
         both = BitwiseAnd(m, x)  any = BitwiseOr(x, m)  one = BitwiseXor(x, m) }}"""
     result = check(text, {"x": samples(kind)}, targets=[7, 14])
     assert "Gather" not in operators(result.model)

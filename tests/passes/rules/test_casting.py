@@ -12,8 +12,9 @@ FLOAT8 = [DType(number) for number in range(17, 21)]
 
 
 def through(dtype, kind="float", attributes=""):
+    back = DType[kind.upper()]
     return f"""({kind}[N] x) => ({kind}[N] y) {{
-        narrow = Cast<to={dtype:d}{attributes}>(x)  y = Cast<to={DType[kind.upper()]:d}>(narrow) }}"""
+        narrow = Cast<to={dtype:d}{attributes}>(x)  y = Cast<to={back:d}>(narrow) }}"""
 
 
 def with_neighbours(numbers):
@@ -56,18 +57,16 @@ def test_wide_numbers_are_rounded_once():
 def test_powers_of_two(mode, saturate):
     text = through(DType.FLOAT8E8M0, attributes=f', saturate={saturate}, round_mode="{mode}"')
     steps = (np.arange(4, 2**11, dtype=np.uint32) << 20).view(np.float32)
-    x = np.concatenate([with_neighbours(steps[1:]), [0, 1e-40], abs(HALVES)])
+    x = np.concatenate([with_neighbours(steps[1:]), np.float32([0, 1e-40]), abs(HALVES)])
     check(text, {"x": x}, opset=24, targets=[21, 8])
 
 
-@pytest.mark.parametrize("opset", [19, 24])
-def test_infinity_saturates_to_fnuz_only_from_24(opset):
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 24, reason="it needs opset 24")
+@pytest.mark.parametrize(("opset", "target"), [(19, 13), (19, 24), (24, 13), (24, 19)])
+def test_infinity_saturates_to_fnuz_only_from_24(opset, target):
     edge = 240 if opset == 24 else np.nan
     feed, want = {"x": [np.inf, -np.inf, 1e9, -0.0]}, [[[edge, -edge, 240, 0]]]
-    targets = [13, 19 if opset == 24 else min(24, onnx.defs.onnx_opset_version())]
-    if targets[1] > 23 or opset == 24:
-        check(through(DType.FLOAT8E4M3FNUZ), feed, opset=opset, targets=targets[1:], want=want)
-    check(through(DType.FLOAT8E4M3FNUZ), feed, opset=opset, targets=targets[:1], want=want)
+    check(through(DType.FLOAT8E4M3FNUZ), feed, opset=opset, targets=[target], want=want)
 
 
 @pytest.mark.parametrize("dtype", [DType.INT4, DType.UINT4, DType.INT2, DType.UINT2], ids=str)
@@ -107,6 +106,17 @@ def test_a_large_weight_takes_the_smallest_type_that_holds_it():
     source.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
     result = check(source, {"x": [2]}, targets=[17, 7])
     assert [each.data_type for each in result.model.graph.initializer] == [DType.FLOAT16]
+
+
+def test_a_weight_with_two_users_is_stored_once():
+    text = """(int64[N] i, float[N,300] x) => (float[N,300] rows, float[N,300] y) {
+        g = Gather(w, i)  rows = Cast<to=1>(g)  t = Transpose(w)  f = Cast<to=1>(t)
+        y = MatMul(x, f) }"""
+    source = parse(text)
+    weight = noise(300, 300).astype(ml_dtypes.bfloat16)
+    source.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    result = check(source, {"i": [7], "x": np.eye(1, 300)}, targets=[11])
+    assert len(result.model.graph.initializer) == 1
 
 
 def test_strings_before_opset_9():

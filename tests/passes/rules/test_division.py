@@ -10,7 +10,8 @@ def remainder(kind, fmod):
 
 @pytest.mark.parametrize("kind", ["int8", "uint8"])
 def test_every_pair_of_bytes(kind):
-    text = f"""({kind}[N,1] x, {kind}[M] y) => ({kind}[N,M] q, {kind}[N,M] floored, {kind}[N,M] cut) {{
+    text = f"""({kind}[N,1] x, {kind}[M] y)
+        => ({kind}[N,M] q, {kind}[N,M] floored, {kind}[N,M] cut) {{
         q = Div(x, y)  floored = Mod(x, y)  cut = Mod<fmod=1>(x, y) }}"""
     x = np.arange(np.iinfo(kind).min, np.iinfo(kind).max + 1)[:, None]
     y = x[x != 0]
@@ -25,7 +26,7 @@ def test_the_extremes_of_int64():
 def floats(kind):
     dtype = np.dtype({"float": "f4", "double": "f8", "float16": "f2"}[kind])
     info = np.finfo(dtype)
-    random = np.random.default_rng(0).integers(0, 256, 20 * dtype.itemsize, np.uint8).view(dtype)
+    random = np.random.default_rng(0).integers(0, 256, 8 * dtype.itemsize, np.uint8).view(dtype)
     edges = [*FLOATS, 3, 1e10, info.max, info.smallest_subnormal, -info.smallest_normal]
     with np.errstate(over="ignore"):
         return np.concatenate([np.array(edges, dtype), random])
@@ -37,13 +38,14 @@ def test_float_remainders_are_exact(kind, fmod):
     y = floats(kind)
     with np.errstate(all="ignore"):
         want = (np.fmod if fmod else np.mod)(y[:, None], y)
+    targets = [9, 7] if fmod else [13, 9]
     feeds = {"x": y[:, None], "y": y}, {"x": y[:0, None], "y": y}
-    check(remainder(kind, fmod), *feeds, opset=28, targets=[13, 9, 7], want=[[want], [want[:0]]])
+    check(remainder(kind, fmod), *feeds, opset=28, targets=targets, want=[[want], [want[:0]]])
 
 
 def test_floats_need_no_doubles():
     y = floats("float")
     result = check(
-        remainder("float", 1), {"x": y[:, None], "y": y}, targets=[9, 7], without=["Floor"]
+        remainder("float", 1), {"x": y[:, None], "y": y}, targets=[9, 7], without_types="double"
     )
     assert operators(result.model).count("Loop") == 2

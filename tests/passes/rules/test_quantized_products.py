@@ -12,8 +12,8 @@ def levels(*shape, low=0, high=256):
 
 @pytest.mark.parametrize("inner", [0, 5, 1001, 40000, "K"])
 def test_sums_beyond_a_float_are_exact_and_wrap_around(inner):
-    text = f"""(uint8[B,M,{inner}] a, int8[{inner},3] b, uint8 za, int8[3] zb) => (int32[B,M,3] y) {{
-        y = MatMulInteger(a, b, za, zb) }}"""
+    text = f"""(uint8[B,M,{inner}] a, int8[{inner},3] b, uint8 za, int8[3] zb)
+        => (int32[B,M,3] y) {{ y = MatMulInteger(a, b, za, zb) }}"""
     length = 40000 if inner == "K" else inner
     a, b = levels(2, 2, length, low=250), levels(length, 3, low=120, high=128)
     feed = {"a": a, "b": b, "za": 1, "zb": [-128, 0, 127]}
@@ -21,7 +21,8 @@ def test_sums_beyond_a_float_are_exact_and_wrap_around(inner):
 
 
 def test_zero_points_for_each_row():
-    text = """(uint8[3,3] a, uint8[3] b, uint8[3] za) => (int32[3] y) { y = MatMulInteger(a, b, za) }"""
+    text = """(uint8[3,3] a, uint8[3] b, uint8[3] za) => (int32[3] y) {
+        y = MatMulInteger(a, b, za) }"""
     feed = {"a": levels(3, 3), "b": levels(3), "za": [1, 100, 255]}
     result = check(text, feed, targets=TARGETS, want=[[(feed["a"].T - feed["za"]).T @ feed["b"]]])
     assert operators(result.model).count("MatMul") == 1
