@@ -6,10 +6,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 
-from onnxc.ir.dtypes import BOOL, INT64, STRING
-from onnxc.ir.graph import Region
+from onnxc.ir.dtypes import BOOL, FLOAT, INT64, STRING, DType
+from onnxc.ir.graph import Region, Value
 from onnxc.ir.inference.control_flow import known_branch
-from onnxc.ir.types import OptionalType, SequenceType, TensorType, Type, element_dtype
+from onnxc.ir.types import (
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    element_dtype,
+    shapes_conflict,
+)
 from onnxc.passes.conversion import (
     Builder,
     Expr,
@@ -38,7 +45,9 @@ def _branches(op: Match) -> tuple[Region, Region]:
 def branches_of_one_shape(op: Match, b: Builder) -> Revision:
     """Before, inference takes what it knows of one branch's shapes to hold for the other too."""
     for first, second in zip(*(branch.results for branch in _branches(op))):
-        require(first.shape is not None and first.type == second.type)
+        require(not shapes_conflict(first.type, second.type), "its branches differ in shape")
+        if first.shape is None or first.type != second.type:
+            op.assume("branch-shapes", "both branches give tensors of the same shapes")
     return op.revised()
 
 
@@ -48,6 +57,28 @@ def the_branch_taken(op: Match, b: Builder) -> list[Expr]:
     require(branch)
     assert branch
     return b.inline(branch, [])
+
+
+@decomposes("If Loop", *_VERSIONS)
+def bfloat16_as_float(op: Match, b: Builder) -> list[Expr]:
+    """Control flow takes this type later than the operators inside it do."""
+    require(any(value.dtype is DType.BFLOAT16 for value in op.raw.results))
+
+    def widened(x: Expr) -> Expr:
+        return x.cast(FLOAT) if x.value.dtype is DType.BFLOAT16 else x
+
+    def restored(values: Sequence[Expr], likes: Sequence[Value | None]) -> list[Expr]:
+        return [x.cast(v.dtype) if v and v.dtype else x for x, v in zip(values, likes)]
+
+    def body(region: Region, *values: Expr) -> list[Expr]:
+        return [widened(x) for x in b.inline(region, restored(values, region.inputs))]
+
+    regions = {
+        name: b.region([widened(Expr(b, v)).type for v in region.inputs], partial(body, region))
+        for name, region in op.regions.items()
+    }
+    inputs = [None if x is None else widened(x) for x in op.operands]
+    return restored(b.multi(op.kind, op.output_count, *inputs, **regions), op.raw.outputs)
 
 
 def _unpacked(x: Expr) -> list[Expr]:

@@ -45,16 +45,13 @@ def _flags(op: Match, name: str, values: Sequence[Expr]) -> Sequence[int]:
     return op.attrs[name] or [0] * len(values)
 
 
-def _body_copy(op: Match, b: Builder, types: Sequence[Type]) -> Region:
-    return b.region(types, lambda *values: b.inline(op.regions["body"], values))
+def _body_copy(op: Match, b: Builder) -> Region:
+    body = op.regions["body"]
+    return b.region([each.type for each in body.inputs], lambda *values: b.inline(body, values))
 
 
-def _slice_type(x: Expr, axis: int = 0) -> Type:
-    return x.take(0, axis).type if x.value.shape is not None else TensorType(x.dtype)
-
-
-def _input_types(op: Match) -> list[Type]:
-    return [value.type for value in op.regions["body"].inputs]
+def _slice_type(x: Expr) -> Type:
+    return TensorType(x.dtype, x.value.shape and x.shape[1:])
 
 
 def _final(op: Match, results: Sequence[Expr]) -> list[Expr]:
@@ -99,7 +96,7 @@ def as_a_batch_of_one(op: Match, b: Builder) -> list[Expr]:
         op.output_count,
         None,
         *(x.unsqueeze(0) for x in states + scanned),
-        body=_body_copy(op, b, _input_types(op)),
+        body=_body_copy(op, b),
         num_scan_inputs=len(scanned),
         directions=op.attrs["scan_input_directions"],
     )
@@ -138,7 +135,7 @@ def over_the_batch(op: Match, b: Builder) -> list[Expr]:
 
     def whole(*values: Expr) -> list[Expr]:
         attrs = {"num_scan_inputs": count, "scan_input_directions": op.attrs["directions"]}
-        body = _body_copy(op, b, _input_types(op))
+        body = _body_copy(op, b)
         return b.multi("Scan", op.output_count, *values, body=body, **attrs)
 
     def partial(length: Expr, *values: Expr) -> list[Expr]:

@@ -22,6 +22,7 @@ from onnxc.passes.rules.slicing import from_the_front
 keeps_meaning("SplitToSequence", 24)
 
 _EDITS = ("Identity", "SequenceErase", "SequenceInsert")
+_MAX_LISTED_PARTS = 4096
 
 
 class _Cut(NamedTuple):
@@ -59,6 +60,7 @@ class _Cut(NamedTuple):
         b, count = self.x.b, self.length()
         if not count.is_const:
             raise Decline("the length of the sequence is not fixed", shape_of=self.x.value)
+        require(count.bounds[1] <= _MAX_LISTED_PARTS, "the sequence is too long to list")
         return [self.part(b.constant(n)) for n in range(count.ints("")[0])]
 
 
@@ -149,6 +151,8 @@ def element_of(sequence: Expr, position: Expr) -> Expr:
 
 @decomposes("SequenceErase SequenceInsert SplitToSequence", 11, 24)
 def as_a_list(op: Match, b: Builder) -> Expr:
+    """Where the target has no sequences, readers do better to look through a split themselves."""
+    require(op.kind != "SplitToSequence" or op.target.has("SequenceConstruct"))
     tensors = tensors_of(op.result)
     require(tensors)
     return b.SequenceConstruct(*tensors)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from harness import check, noise, operators, refusal
+from harness import check, codes, noise, operators, refusal
 
 BOTH = {"c": True, "x": noise(3)}, {"c": False, "x": noise(3)}
 
@@ -23,6 +23,25 @@ def test_branches_of_different_shapes(other):
     check(text, *BOTH, targets=[11, 10, 7])
 
 
+def test_without_loop_open_shapes_are_assumed_to_agree():
+    text = """(bool c, float[N] x, float[M] z) => (float[K] y) { y = If(c) <
+        then_branch = a () => (float[N] p) { p = Neg(x) },
+        else_branch = b () => (float[M] q) { q = Abs(z) }> }"""
+    result = check(text, *(feed | {"z": noise(3)} for feed in BOTH), targets=[9], without=["Loop"])
+    assert codes(result, "assumption") == ["branch-shapes"]
+
+
+def test_bfloat16_crosses_as_float():
+    text = """(int64 n, float[N] x) => (float[N] y) <bool yes = {1}> {
+        start = Cast<to=16>(x)
+        last = Loop(n, yes, start) <body = g (int64 i, bool go, bfloat16[N] v)
+            => (bool more, bfloat16[N] w) {
+            more = Identity(go) wide = Cast<to=1>(v) square = Mul(wide, wide)
+            w = Cast<to=16>(square) }>
+        y = Cast<to=1>(last) }"""
+    check(text, {"n": 2, "x": [1.1, 3.3]}, targets=[13, 9])
+
+
 def test_branches_give_sequences():
     text = """(bool c, float[N] x) => (float[K] y) {
         s = If(c) <
@@ -32,7 +51,7 @@ def test_branches_give_sequences():
     check(text, *BOTH, targets=[12, 7])
 
 
-@pytest.mark.parametrize("limits", ["n, c", '"", c'])
+@pytest.mark.parametrize("limits", ["n, c", '"", c', 'n, ""'])
 def test_a_loop_that_carries_nothing(limits):
     text = f"""(int64 n, bool c) => (int64[K] y) <int64 two = {{2}}> {{
         y = Loop({limits}) <body = g (int64 i, bool go) => (bool more, int64 o) {{
