@@ -46,6 +46,7 @@ OPSETS = {
 """The newest opset that each release supports, from its release notes."""
 
 _UNRELIABLE = ("empty-tensors", "negative-indices", "negative-pads", "scalars")
+_EXPLANATIONS = (*_UNRELIABLE, "negative-axes", "inner-axis", "all-axes", "broadcasting")
 
 Outputs = list[Array] | str
 
@@ -211,9 +212,7 @@ def _explain(entry: Entry, bad: Op, good: list[Op]) -> bool:
     suspects = [
         name
         for name, holds in FEATURES.items()
-        if name not in (*UNLESS_FINITE, *(each.feature for each in QUIRKS))
-        and holds(bad)
-        and not any(map(holds, good))
+        if name in _EXPLANATIONS and holds(bad) and not any(map(holds, good))
     ]
     if suspects and (suspects[0] != "broadcasting" or bad.kind in BROADCASTING):
         entry.avoid.append(suspects[0])

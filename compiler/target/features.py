@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from onnxc.ir.dtypes import STRING
+from onnxc.ir.dtypes import BOOL, STRING
 from onnxc.ir.graph import Op
 from onnxc.ir.inference.bounds import bounds_of
 from onnxc.ir.traits import REDUCTIONS
@@ -89,6 +89,25 @@ def cast_chains(op: Op) -> bool:
     return not op.operands[0].dtype.holds(producer.operands[0].dtype)
 
 
+def to_bool(op: Op) -> bool:
+    """A Cast to bool of a number that may be neither 0 nor 1."""
+    if op.kind != "Cast" or op.results[0].dtype is not BOOL:
+        return False
+    low, high = bounds_of(op.operands[0]) or (-1, 1)
+    return not (op.operands[0].dtype.is_integral and 0 <= low <= high <= 1)
+
+
+def truncation(op: Op) -> bool:
+    """A Cast that may have a fraction to cut off."""
+    return op.kind == "Cast" and op.operands[0].dtype.is_float and op.results[0].dtype.is_integer
+
+
+def constant_operands(op: Op) -> bool:
+    """Clean-up would not fold it, because its result is large."""
+    is_copy = op.kind == "Identity"  # Of a constant that is an output.
+    return bool(op.operands) and not is_copy and all(value.const for value in op.operands)
+
+
 def nan(op: Op) -> bool:
     return any(value.dtype.is_float and bounds_of(value) is None for value in op.operands)
 
@@ -101,7 +120,8 @@ def infinity(op: Op) -> bool:
 FEATURES: dict[str, Callable[[Op], bool]] = {
     function.__name__.replace("_", "-"): function
     for function in (
-        *(empty_tensors, negative_indices, negative_pads, negative_axes, unsorted_axes),
-        *(inner_axis, all_axes, scalars, broadcasting, string_blocks, cast_chains, nan, infinity),
+        *(constant_operands, empty_tensors, negative_indices, negative_pads, negative_axes),
+        *(unsorted_axes, inner_axis, all_axes, scalars, broadcasting, string_blocks),
+        *(to_bool, truncation, cast_chains, nan, infinity),
     )
 }

@@ -25,7 +25,7 @@ SHIPPED = Path(__file__).with_name("consumers")
 
 _KEYS = (
     *("format", "name", "opset", "ir_version", "inline_weights", "fixed_shapes"),
-    *("allowed", "without", "without_types", "avoid", "operators"),
+    *("integers_as_floats", "allowed", "without", "without_types", "avoid", "operators"),
 )
 _OPERATOR_KEYS = ("types", "ranks", "attributes", "constant", "avoid")
 _MAX_BYTES = 2**20
@@ -116,6 +116,7 @@ class _Reader:
             without_types=frozenset(_names(table, "without_types", dtype_named)),
             avoid=tuple(_names(table, "avoid", _feature)),
             inline_weights=bool(_value(table, "inline_weights", bool)),
+            integers_as_floats=bool(_value(table, "integers_as_floats", bool)),
             fixed_shapes=bool(_value(table, "fixed_shapes", bool)),
         )
 

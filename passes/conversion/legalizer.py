@@ -92,7 +92,7 @@ class Legalizer:
             stepped = carry(op, goal, b, self.attempt)
             if rule == STEP:
                 return self._with_preparation(stepped, b)
-            results = widened(stepped, b, self.target)
+            results = widened(Match(stepped, b, self.attempt), b)
 
         values = _outputs(op, results, b)
         wanted = [new for new in values if new]

@@ -93,12 +93,12 @@ class Match:
         assert self.raw.schema
         return self.raw.schema.positions[name]
 
-    def excused(self, feature: str) -> Expr:
-        """The operator as it is, with the promise that the rule mends what `feature` spoils."""
+    def excused(self, feature: str, *inputs: Operand) -> Expr:
+        """The operator again, with the promise that the rule mends what `feature` spoils."""
         origin = self.b.origin
         self.b.origin = origin._replace(excused=(*origin.excused, feature))
         try:
-            return self.again(*self.operands)
+            return self.again(*(inputs or self.operands))
         finally:
             self.b.origin = origin
 

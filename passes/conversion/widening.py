@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from onnxc.ir import traits
 from onnxc.ir.builder import Builder
-from onnxc.ir.dtypes import BOOL, DType
+from onnxc.ir.dtypes import BOOL, FLOAT, DType
 from onnxc.ir.errors import Decline, require
 from onnxc.ir.expr import Expr
 from onnxc.ir.graph import Op, Value
 from onnxc.ir.inference.bounds import bounds_of
 from onnxc.ir.types import TensorType
-from onnxc.target import Target
+from onnxc.passes.conversion.match import Match
 
 # In the order of how widely runtimes support them.
 _CANDIDATES = [
@@ -31,10 +31,12 @@ _CANDIDATES = [
 ]
 # The operand's type decides more than the precision of their result.
 _TYPE_BOUND = {"BitCast", "Cast", "CastLike", "DequantizeLinear", "QuantizeLinear"}
+_ON_WHOLE_FLOATS = traits.MOVES | traits.ORDER_BASED | traits.RING | {"Div", "ReduceSum"}
 
 
-def widened(op: Op, b: Builder, target: Target) -> list[Expr | None]:
+def widened(match: Match, b: Builder) -> list[Expr | None]:
     """Casts the operands, runs `op`, which is at the target's version, and casts back."""
+    op, target = match.raw, match.target
     assert op.schema
     require(not op.regions and op.kind not in _TYPE_BOUND)
     chosen: dict[str, DType] = {}
@@ -43,7 +45,7 @@ def widened(op: Op, b: Builder, target: Target) -> list[Expr | None]:
         if value.type.key not in allowed and formal.variable not in chosen:
             require(value.dtype)
             options = [each for each in _CANDIDATES if TensorType(each).key in allowed]
-            chosen[formal.variable] = _stand_in(op, formal.variable, value.dtype, options)
+            chosen[formal.variable] = _stand_in(match, formal.variable, value.dtype, options)
     require(chosen)
 
     inputs = [
@@ -75,11 +77,18 @@ def _retyped(value: Value, dtype: DType | None) -> Value:
     return copy
 
 
-def _stand_in(op: Op, variable: str, dtype: DType, options: list[DType]) -> DType:
+def _stand_in(match: Match, variable: str, dtype: DType, options: list[DType]) -> DType:
     for option in options:
-        if option.holds(dtype) if dtype.is_float else _is_exact(op, variable, dtype, option):
+        if option.holds(dtype) if dtype.is_float else _is_exact(match.raw, variable, dtype, option):
             return option
-    raise Decline
+    floats_only = any(each.integers_as_floats for each in match.target.consumers)
+    require(
+        floats_only and dtype.is_integer and FLOAT in options and match.kind in _ON_WHOLE_FLOATS
+    )
+    match.note(
+        "assumption", "integers-as-floats", "{node} assumes that its integers stay below 2^24"
+    )
+    return FLOAT
 
 
 def _is_exact(op: Op, variable: str, dtype: DType, option: DType) -> bool:

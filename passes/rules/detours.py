@@ -6,7 +6,9 @@ import math
 
 import numpy as np
 
+from onnxc import limits
 from onnxc.ir.dtypes import INT64
+from onnxc.ir.inference.evaluation import folded
 from onnxc.ir.traits import REDUCTIONS
 from onnxc.passes.conversion import Builder, Expr, Match, detours, require
 from onnxc.passes.rules.comparisons import is_ordered
@@ -110,6 +112,25 @@ def as_a_list_of_one(op: Match, b: Builder) -> Expr:
 def string_by_string(op: Match, b: Builder) -> Expr:
     data, indices = op.inputs
     return data.flatten().take(op.again(b.positions(data), indices))
+
+
+@detours("to-bool")
+def not_zero(op: Match, b: Builder) -> Expr:
+    return op.inputs[0] != 0
+
+
+@detours("truncation")
+def cut_off_first(op: Match, b: Builder) -> Expr:
+    (x,) = op.inputs
+    whole = b.Floor(x) if x.bounds[0] >= 0 else b.Floor(b.Relu(x)) - b.Floor(b.Relu(-x))
+    return op.excused("truncation", whole)
+
+
+@detours("constant-operands")
+def folded_whatever_its_size(op: Match, b: Builder) -> list[Expr | None]:
+    tensors = folded(op.raw, limits.FOLDED_ELEMENTS)
+    require(tensors, "its operands are all constant, and it is too large or too complex to fold")
+    return [tensor and b.constant(tensor) for tensor in tensors or ()]
 
 
 @detours("cast-chains")

@@ -154,3 +154,10 @@ def copy_by_reshaping(op: Match, b: Builder) -> Expr:
     (x,) = op.inputs
     require(isinstance(x.type, TensorType))
     return b.copy(x, "Concat", axis=0) if x.rank else b.copy(x.unsqueeze(0), "Squeeze")
+
+
+@decomposes("Concat", 4, 11, 13)
+def lists_as_rows(op: Match, b: Builder) -> Expr:
+    """For consumers that have no tensors of rank 1."""
+    require(op.result.rank == 1)
+    return b.Concat(*(x.unsqueeze(0) for x in op.inputs), axis=1).flatten()

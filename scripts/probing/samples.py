@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -72,25 +73,47 @@ class Sample:
         return [name for n, name in inputs if name and self.schema.input(n).variable == variable]
 
 
-def base_samples() -> dict[Schema, list[Sample]]:
+@cache
+def operator_tests() -> list[tuple[str, onnx.ModelProto, dict[str, Array], list[Array]]]:
+    """ONNX's tests of one operator on plain arrays: name, model, inputs and outputs."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         from onnx.backend.test.case.node import collect_testcases
 
         np.random.seed(0)
         tests = {test.name: test for test in collect_testcases(None)}
-    found: dict[Schema, list[Sample]] = defaultdict(list)
+    found = []
     for name, test in sorted(tests.items()):
         graph, (inputs, outputs) = test.model.graph, test.data_sets[0]
         arrays = [_array(each) for each in (*inputs, *outputs)]
-        if len(graph.node) > 1 or "expanded" in name or any(each is None for each in arrays):
-            continue
-        if any(each.HasField("g") for each in graph.node[0].attribute):
-            continue
-        data = dict(zip((each.name for each in graph.input), arrays))
-        for schema in history(graph.node[0].op_type) if not graph.node[0].domain else ():
-            if sample := _stepped(name, test.model, data, arrays[len(inputs) :], schema):
-                found[schema].append(sample)
+        is_plain = len(graph.node) == 1 and not graph.node[0].domain and "expanded" not in name
+        if is_plain and all(each is not None for each in arrays):
+            data = dict(zip((each.name for each in graph.input), arrays))
+            found.append((name, test.model, data, arrays[len(inputs) :]))
+    return found
+
+
+def frozen(
+    source: onnx.ModelProto, data: dict[str, Array], keep: Callable[[int, Array], bool]
+) -> onnx.ModelProto:
+    """A copy in which only the chosen inputs remain, and the others are constants."""
+    model = onnx.ModelProto()
+    model.CopyFrom(source)
+    for number, each in enumerate(source.graph.input):
+        if not keep(number, data[each.name]):
+            model.graph.initializer.append(numpy_helper.from_array(data[each.name], each.name))
+            model.graph.input.remove(each)
+    return model
+
+
+def base_samples() -> dict[Schema, list[Sample]]:
+    found: dict[Schema, list[Sample]] = defaultdict(list)
+    for name, model, data, outputs in operator_tests():
+        node = model.graph.node[0]
+        if not any(each.HasField("g") for each in node.attribute):
+            for schema in history(node.op_type):
+                if sample := _stepped(name, model, data, outputs, schema):
+                    found[schema].append(sample)
     return found
 
 
@@ -106,12 +129,7 @@ def _stepped(
 ) -> Sample | None:
     """With as few inputs made constant as it takes to stay one node of this version."""
     opset = max(schema.version, OLDEST_TARGET)
-    for variable in dict.fromkeys((len(data), min(len(data), 1))):
-        model = onnx.ModelProto()
-        model.CopyFrom(source)
-        for each in model.graph.input[variable:]:
-            model.graph.initializer.append(numpy_helper.from_array(data[each.name], each.name))
-        del model.graph.input[variable:]
+    for model in (source, frozen(source, data, keep=lambda number, _: number == 0)):
         try:
             graph = onnxc.compile(model, opset).model.graph
         except onnxc.CompileError:

@@ -28,30 +28,36 @@ _MAX_OPERAND = limits.FOLDED_ELEMENTS // 16
 
 def fold(op: Op) -> bool:
     """Gives the results their data if the operands have theirs, and nothing is blown up."""
-    constants = [value.const for value in op.inputs if value is not None]
-    if None in constants or op.kind not in EVALUATORS or ("broadcast" in op.attrs):
+    if op.kind not in EVALUATORS or not all(value.const for value in op.operands):
         return False
+    sizes = [value.const.size for value in op.operands if value.const]
+    if max(sizes) > _MAX_OPERAND or (sizes[0] > FREE_GROWTH and _is_dequantizing(op)):
+        return False
+    tensors = folded(op, max(FREE_GROWTH, sum(sizes)))
+    for value, tensor in zip(op.outputs, tensors or ()):
+        if value is not None:
+            value.const = tensor
+    return tensors is not None
+
+
+def folded(op: Op, most: int) -> list[Tensor | None] | None:
+    """The results of an operator on constants, unless they have over `most` elements."""
     shapes = [value.static_shape for value in op.results]
-    sizes = [tensor.size for tensor in constants if tensor]
-    if None in shapes or max(sizes) > _MAX_OPERAND:
-        return False
-    if sum(math.prod(shape or ()) for shape in shapes) > max(FREE_GROWTH, sum(sizes)):
-        return False
-    if op.kind == "Cast" and sizes[0] > FREE_GROWTH and _is_dequantizing(op):
-        return False
+    if op.kind not in EVALUATORS or "broadcast" in op.attrs or None in shapes:
+        return None
+    if sum(math.prod(shape or ()) for shape in shapes) > most:
+        return None
     try:
         with np.errstate(all="ignore"):
             arrays = evaluate(op, [v.const.array() if v and v.const else None for v in op.inputs])
-            for value, array in zip(op.outputs, arrays):
-                if value is not None:
-                    value.const = Tensor.of(array.astype(value.dtype.numpy))
+            pairs = zip(op.outputs, arrays)
+            return [value and Tensor.of(array.astype(value.dtype.numpy)) for value, array in pairs]
     except Unknown:
-        return False
-    return True
+        return None
 
 
 def _is_dequantizing(op: Op) -> bool:
-    return op.operands[0].dtype.bits <= 8 < op.results[0].dtype.bits
+    return op.kind == "Cast" and op.operands[0].dtype.bits <= 8 < op.results[0].dtype.bits
 
 
 def evaluate(op: Op, arrays: Sequence[Array | None]) -> list[Array]:
