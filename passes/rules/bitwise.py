@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from onnxc.ir.dtypes import INT32, INT64, DType
+from onnxc.ir.dtypes import DOUBLE, INT32, INT64, DType
 from onnxc.passes.conversion import (
     Builder,
     Expr,
@@ -34,6 +34,14 @@ def wrapped(number: int, dtype: DType) -> int:
     """The value of the type that has the number's low bits."""
     least: int = dtype.limits[0]
     return (number - least) % (1 << dtype.bits) + least
+
+
+def digit_sum(op: Match, terms: Expr, axis: int, most: int) -> Expr:
+    """The exact sum along a short axis. onnxruntime's ReduceSum keeps only a double's digits."""
+    if DOUBLE.holds_integers(0, most) and op.target.has("ReduceSum", terms.dtype):
+        return terms.sum(axis).within(0, most)
+    first, *others = (terms.take(place, axis) for place in range(terms.length(axis)))
+    return sum(others, first).within(0, most)
 
 
 def _low_bits(x: Expr, count: int) -> Expr:
@@ -66,17 +74,17 @@ def with_a_constant_mask(op: Match, b: Builder) -> Expr:
     return x + mask - common * (1 if op.kind == "BitwiseOr" else 2)
 
 
-def _by_digits(kind: str, x: Expr, y: Expr) -> Expr:
+def _by_digits(op: Match, x: Expr, y: Expr) -> Expr:
     """Looks up each pair of digits of two numbers that are not negative, along a new last axis."""
     b, base = x.b, 2**_DIGIT_BITS
     width = max(x.bounds[1], y.bounds[1], 1).bit_length()
     weights = [2**shift for shift in range(0, width, _DIGIT_BITS)]
-    table = b.constant(_FUNCTIONS[kind].outer(range(base), range(base)).ravel(), x.dtype)
+    table = b.constant(_FUNCTIONS[op.kind].outer(range(base), range(base)).ravel(), x.dtype)
     if len(weights) == 1:
         return table.take(x * base + y)
     x_digits, y_digits = (each.unsqueeze(-1) / weights % base for each in (x, y))
     terms = table.take(x_digits * base + y_digits) * weights
-    return terms.sum(-1 if terms.value.shape is None else terms.rank - 1).within(0, 2**width - 1)
+    return digit_sum(op, terms, -1 if terms.value.shape is None else terms.rank - 1, 2**width - 1)
 
 
 @decomposes("BitwiseAnd BitwiseOr BitwiseXor", 18)
@@ -86,12 +94,12 @@ def by_a_table(op: Match, b: Builder) -> Expr:
     x, y = (each.cast(wide) for each in op.inputs)
     half = 2 ** min(op.dtype.bits, wide.bits // 2)
     if all(each.bounds[0] >= 0 and each.bounds[1] < half for each in (x, y)):
-        return _by_digits(op.kind, x, y).cast(op.dtype)
+        return _by_digits(op, x, y).cast(op.dtype)
     lows = x % half, y % half
-    result = _by_digits(op.kind, *lows)
+    result = _by_digits(op, *lows)
     if op.dtype.bits == wide.bits:
         highs = ((each - low) / half % half for each, low in zip((x, y), lows))
-        result = _by_digits(op.kind, *highs) * half + result
+        result = _by_digits(op, *highs) * half + result
     return result.cast(op.dtype)
 
 

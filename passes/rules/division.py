@@ -17,10 +17,12 @@ from onnxc.passes.conversion import (
     lowers,
     require,
 )
-from onnxc.passes.rules.narrow_types import sign_bit, smallest_normal
+from onnxc.passes.rules.narrow_types import shortened_with_headroom, sign_bit, smallest_normal
 from onnxc.passes.rules.selection import broadcast_against
 
 keeps_meaning("Mod", 13, 28)
+
+_ROUND_BITS = 10
 
 
 @lowers("Mod", 28)
@@ -80,6 +82,30 @@ def float_remainder_in_a_wider_type(op: Match, b: Builder) -> Expr:
     return (rest * (1 - 2 * negative.cast(wide))).cast(op.dtype)
 
 
+@decomposes("Mod", 10, 13, 28)
+def float_remainder_in_two_parts(op: Match, b: Builder) -> Expr:
+    """The same without a wider type: the divisor is split, so that both products are exact."""
+    require(op.dtype.is_float and op.attrs["fmod"] and op.dtype is not DOUBLE)
+    x, y = (each.cast(FLOAT) for each in op.inputs)
+
+    def finite(part: Expr) -> Expr:
+        """A step that overflows fits zero times, and zero times infinity would be NaN."""
+        return b.Clip(part, 0, FLOAT.limits[1])
+
+    # The head is below the divisor, so that no product overflows. The tail has up to 14 digits.
+    head = shortened_with_headroom(finite(abs(y)) * (1 - 2**-11), 12, 0)
+    steps = [(abs(y), head, finite(abs(y) - head))]
+    for _ in range(_span(op.dtype) // _ROUND_BITS):
+        step, head, tail = (each * 2**_ROUND_BITS for each in steps[-1])
+        steps.append((step, finite(head), finite(tail)))
+    rest = abs(x)
+    # A quotient may round up to a whole number. The next round makes up for it, so one is added.
+    for step, head, tail in [*reversed(steps), steps[0]]:
+        times = b.Floor(rest / step)
+        rest = rest - times * head - times * tail
+    return (rest * sign_bit(x)).cast(op.dtype)
+
+
 def _while_any(
     trips: int, carried: list[Expr], body: Callable[..., tuple[Expr, list[Expr]]]
 ) -> list[Expr]:
@@ -95,28 +121,27 @@ def _while_any(
 
 
 @decomposes("Mod", 10, 13, 28)
-def float_remainder_bit_by_bit(op: Match, b: Builder) -> Expr:
+def double_remainder_bit_by_bit(op: Match, b: Builder) -> Expr:
     """Doubles the divisor up to the dividend, and halves it again, subtracting it where it fits.
 
     The rest is always below twice the step, and the difference of floats so close is exact.
     """
-    require(op.dtype.is_float and op.attrs["fmod"])
-    dtype = DOUBLE if op.dtype is DOUBLE else FLOAT
-    x, y = (each.cast(dtype) for each in op.inputs)
+    require(op.dtype is DOUBLE and op.attrs["fmod"])
+    x, y = op.inputs
     # Infinity has no remainder, and neither has a division by zero. NaN also ends both loops.
     size = abs(x) + (x - x)
-    divisor = abs(y) * b.Where(abs(y) > 0, b.constant(1, dtype), math.nan)
+    divisor = abs(y) * b.Where(abs(y) > 0, b.constant(1, DOUBLE), math.nan)
 
     def double(step: Expr) -> tuple[Expr, list[Expr]]:
         fits = step * 2 <= size
-        return fits, [step * (fits.cast(dtype) + 1)]
+        return fits, [step * (fits.cast(DOUBLE) + 1)]
 
     def halve(rest: Expr, step: Expr) -> tuple[Expr, list[Expr]]:
-        finite = b.Clip(step, 0, dtype.limits[1])  # Zero times infinity would be NaN.
-        rest = rest - finite * (rest >= step).cast(dtype)
-        return rest >= divisor, [rest, step / ((step > divisor).cast(dtype) + 1)]
+        finite = b.Clip(step, 0, DOUBLE.limits[1])  # Zero times infinity would be NaN.
+        rest = rest - finite * (rest >= step).cast(DOUBLE)
+        return rest >= divisor, [rest, step / ((step > divisor).cast(DOUBLE) + 1)]
 
-    trips = _span(dtype) + 1
+    trips = _span(DOUBLE) + 1
     (step,) = _while_any(trips, [broadcast_against(divisor, size)], double)
     rest, _ = _while_any(trips, [broadcast_against(size, divisor), step], halve)
-    return (rest * sign_bit(x)).cast(op.dtype)
+    return rest * sign_bit(x)

@@ -129,7 +129,7 @@ def _shortened(size: Expr, digits: int, floor: float) -> Expr:
     return total - (total - size)
 
 
-def _shortened_with_headroom(size: Expr, digits: int, floor: float) -> Expr:
+def shortened_with_headroom(size: Expr, digits: int, floor: float) -> Expr:
     """The same for numbers so large that the larger number would overflow."""
     scale = size.b.Where(size > _HEADROOM, size.b.constant(_HEADROOM, size.dtype), 1)
     return _shortened(size / scale, digits, floor) * scale
@@ -138,7 +138,7 @@ def _shortened_with_headroom(size: Expr, digits: int, floor: float) -> Expr:
 def _rounded(x: Expr, dtype: DType, cast: Op) -> Expr:
     b, most, floor = x.b, dtype.limits[1], 1.5 * smallest_normal(dtype)
     if dtype is DType.BFLOAT16 and x.dtype is FLOAT:  # The largest float rounds up to infinity.
-        size = _shortened_with_headroom(b.Clip(abs(x), 0, FLOAT.limits[1]), dtype.digits, floor)
+        size = shortened_with_headroom(b.Clip(abs(x), 0, FLOAT.limits[1]), dtype.digits, floor)
     elif _saturates(cast):
         size = _shortened(b.Clip(abs(x), 0, most), dtype.digits, floor)
     else:
@@ -154,7 +154,7 @@ def _rounded(x: Expr, dtype: DType, cast: Op) -> Expr:
 def _power_of_two(x: Expr, mode: str, saturates: bool) -> Expr:
     b, (least, most) = x.b, DType.FLOAT8E8M0.limits
     size = b.Clip(abs(x), least, most)
-    near = _shortened_with_headroom(size, 1, 0)
+    near = shortened_with_headroom(size, 1, 0)
     below = b.Where(near > size, near / 2, near)
     match mode:
         case "down":

@@ -36,9 +36,11 @@ class _Blocks:
         return self.rows.slice(1, start, start + size).cast(INT8)
 
     def number(self, start: int, dtype: DType = FLOAT16) -> Expr:
-        size = dtype.bits // 8
-        terms = self.octets(start, size).cast(INT64) * [256**place for place in range(size)]
-        return decoded(terms.sum(1, keepdims=True).within(0, 256**size - 1), dtype)
+        first, *others = (
+            self.octets(start + place, 1).cast(INT64) * 256**place
+            for place in range(dtype.bits // 8)
+        )
+        return decoded(sum(others, first), dtype)
 
     def fields(self, start: int, size: int, bits: int, run: int) -> Expr:
         """Each run of bytes gives all its lowest fields first, then the next ones, and so on."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from onnxc.ir.dtypes import DOUBLE, INT32, INT64, UINT8, DType
+from onnxc.ir.dtypes import INT32, INT64, UINT8, DType
 from onnxc.passes.conversion import Builder, Expr, MalformedError, Match, decomposes, require
+from onnxc.passes.rules.bitwise import digit_sum
 
 
 def _layout(op: Match) -> tuple[int, int, int]:
@@ -37,7 +38,7 @@ def _split(x: Expr, axis: int, base: int, count: int) -> Expr:
     return digits.reshape(*x.dims[:axis], x.dim(axis) * count, *x.dims[axis + 1 :])
 
 
-def _joined(x: Expr, axis: int, base: int, count: int) -> Expr:
+def _joined(op: Match, x: Expr, axis: int, base: int, count: int) -> Expr:
     """Replaces each run of `count` digits with its number. Zeros complete the last run."""
     if count == 1:
         return x
@@ -45,30 +46,29 @@ def _joined(x: Expr, axis: int, base: int, count: int) -> Expr:
     missing = (runs * count - x.dim(axis)).within(0, count - 1)
     padded = b.Pad(x, b.vector(0, missing), None, [axis]) if missing.bounds[1] else x
     digits = padded.reshape(*x.dims[:axis], runs, count, *x.dims[axis + 1 :])
-    terms = digits * _weights(x, axis, base, count)
-    if DOUBLE.holds_integers(0, base**count):  # onnxruntime's ReduceSum is exact only that far.
-        return terms.sum(axis + 1).within(0, base**count - 1)
-    first, *others = (terms.take(place, axis + 1) for place in range(count))
-    return sum(others, first).within(0, base**count - 1)
+    return digit_sum(op, digits * _weights(x, axis, base, count), axis + 1, base**count - 1)
 
 
-def _regrouped(x: Expr, axis: int, old_width: int, new_width: int) -> Expr:
+def _regrouped(op: Match, x: Expr, axis: int, old_width: int, new_width: int) -> Expr:
     """The same stream of bits, cut into pieces of another width."""
     unit = math.gcd(old_width, new_width)
-    return _joined(_split(x, axis, 2**unit, old_width // unit), axis, 2**unit, new_width // unit)
+    pieces = _split(x, axis, 2**unit, old_width // unit)
+    return _joined(op, pieces, axis, 2**unit, new_width // unit)
 
 
 @decomposes("Pack", 29)
 def into_words(op: Match, b: Builder) -> Expr:
     (x,), (radix, size, width), word = op.inputs, _layout(op), op.result.dtype
     axis = x.axis(op.attrs["axis"])
-    groups = _joined(x.cast(_working_type(op, width, word.bits)), axis, radix, size)
-    return _regrouped(groups, axis, width, word.bits).cast(word)
+    groups = _joined(op, x.cast(_working_type(op, width, word.bits)), axis, radix, size)
+    return _regrouped(op, groups, axis, width, word.bits).cast(word)
 
 
 @decomposes("Unpack", 29)
 def out_of_words(op: Match, b: Builder) -> Expr:
     (x, count), (radix, size, width) = op.inputs, _layout(op)
     axis = x.axis(op.attrs["axis"])
-    groups = _regrouped(x.cast(_working_type(op, width, op.dtype.bits)), axis, op.dtype.bits, width)
+    groups = _regrouped(
+        op, x.cast(_working_type(op, width, op.dtype.bits)), axis, op.dtype.bits, width
+    )
     return _split(groups, axis, radix, size).slice(axis, 0, count).cast(UINT8)

@@ -258,5 +258,5 @@ def over_the_range_of_the_data(op: Match, b: Builder) -> list[Expr]:
     low = b.Min(b.ReduceMin(x, keepdims=0), 0).scalar()
     high = b.Max(b.ReduceMax(x, keepdims=0), 0).scalar()
     scale = (high - low) / UINT8.limits[1] + (~(high > low)).cast(FLOAT)
-    zero = b.QuantizeLinear(-low, scale)
+    zero = b.QuantizeLinear(-low, scale, b.constant(0, UINT8))
     return [b.QuantizeLinear(x, scale, zero), scale, zero]

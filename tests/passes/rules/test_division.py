@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from harness import FLOATS, MAX, MIN, check, operators
+from harness import FLOATS, MAX, MIN, check, codes, operators
 
 
 def remainder(kind, fmod):
@@ -48,4 +48,4 @@ def test_floats_need_no_doubles():
     result = check(
         remainder("float", 1), {"x": y[:, None], "y": y}, targets=[9, 7], without_types="double"
     )
-    assert operators(result.model).count("Loop") == 2
+    assert "Loop" not in operators(result.model) and not codes(result)
