@@ -4,9 +4,9 @@ import pytest
 from harness import MAX, MIN, check, operators, parse
 
 
-def encoder(source, result, attrs):
+def encoder(source, result, attrs, version=4):
     text = f"({source}[N,M] x) => ({result}[N,M] y) {{ y = ai.onnx.ml.LabelEncoder<{attrs}>(x) }}"
-    return parse(text, imports=', "ai.onnx.ml": 4')
+    return parse(text, imports=f', "ai.onnx.ml": {version}')
 
 
 def test_the_last_of_equal_keys_counts():
@@ -27,3 +27,12 @@ def test_huge_keys_and_narrow_values():
         default_tensor=int16[1] {{9}}"""
     x = [[MAX, MAX - 1, 0, MIN, MIN + 1]]
     check(encoder("int64", "int16", attrs), {"x": x}, want=[[[[1, 9, 2, 9, 3]]]])
+
+
+@pytest.mark.parametrize(
+    ("source", "result", "x"), [("string", "int64", ["b", "c"]), ("int64", "string", [1, 2])]
+)
+def test_the_first_version_numbers_its_classes(source, result, x):
+    model = encoder(source, result, 'classes_strings=["a","b"]', version=1)
+    compiled = check(model, {"x": [x]}, targets=[13], without=["ai.onnx.ml.LabelEncoder"])
+    assert "LabelEncoder" not in operators(compiled.model)
