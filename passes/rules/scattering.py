@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxc.ir.dtypes import BOOL, DOUBLE, FLOAT, INT64, STRING, UINT64, Array
+from onnxc.ir.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, INT64, STRING, UINT64, Array
 from onnxc.passes.conversion import (
     Builder,
     Expr,
@@ -130,7 +130,7 @@ def sum_over_count(op: Match, b: Builder) -> Expr:
 
     counts = summed(b.full(b.Shape(data), 1), b.full(b.Shape(updates), 1)).within(1)
     if op.dtype.is_float:
-        wide = FLOAT if op.dtype.bits < 32 and FLOAT.limits[1] > op.dtype.limits[1] ** 2 else DOUBLE
+        wide = FLOAT if op.dtype is FLOAT16 else DOUBLE
         return (summed(data.cast(wide), updates.cast(wide)) / counts.cast(wide)).cast(op.dtype)
     shift = INT64.limits[0] if op.dtype is UINT64 else 0
     data, updates = data.cast(INT64) + shift, updates.cast(INT64) + shift
@@ -207,7 +207,6 @@ def by_reducing_sorted_runs(op: Match, b: Builder) -> Expr:
     data, positions, updates = _rows(op)
     order = ascending_order(positions)
     positions, places = positions.take(order), b.iota(positions.dim(0))
-    wide = FLOAT if op.dtype.is_float and op.dtype.bits < 32 else op.dtype
 
     def collect(totals: Expr, distance: Expr) -> list[Expr]:
         has_earlier = places >= distance.within(1)
@@ -219,10 +218,10 @@ def by_reducing_sorted_runs(op: Match, b: Builder) -> Expr:
     longest = positions.dim(0)
     if positions.is_const:
         longest = b.constant(np.unique(positions.data(""), return_counts=True)[1].max(initial=0))
-    totals, _ = repeated(longest, [updates.take(order).cast(wide), b.constant(1)], collect)
+    totals, _ = repeated(longest, [updates.take(order).at_least_float(), b.constant(1)], collect)
     lasts = true_positions(positions != b.vector(positions, -1).slice(0, 1))
     written = positions.take(lasts)
-    results = _combined(op, data.take(written).cast(wide), totals.take(lasts)).cast(op.dtype)
+    results = _combined(op, data.take(written).at_least_float(), totals.take(lasts)).cast(op.dtype)
     return _like_the_data(op, b.ScatterND(data, written.unsqueeze(1), results))
 
 
