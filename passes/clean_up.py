@@ -17,11 +17,15 @@ from onnxc.passes.sharing import Available
 from onnxc.passes.simplifications import simplified
 from onnxc.target import Target
 
+_COPIED = 2**16
+
 
 def run(module: Module, target: Target) -> None:
     rewrite(module.graph, _Cleaner(target).visit)
     remove_dead_code(module.graph)
     separate_results(module, target)
+    if any(each.separate_constants for each in target.consumers):
+        _separate_constants(module.graph)
 
 
 class _Cleaner:
@@ -49,12 +53,26 @@ class _Cleaner:
         return None
 
     def shared(self, value: Value) -> Value:
-        """One value for all nameless constants with the same bytes."""
-        if value.const is None or not value.is_literal or value.name:
+        """One value for all constants with the same data, unless the source told them apart."""
+        if value.const is None or not value.is_literal:
             return value
+        if value.name:
+            return self.constants.setdefault(value.const, value)
         if value not in self.canonical:
             self.canonical[value] = self.constants.setdefault(value.const.key, value)
         return self.canonical[value]
+
+
+def _separate_constants(graph: Region) -> None:
+    """Gives each use of a constant its own copy. Weights that several operators share stay one."""
+    for op in graph.walk():
+        copies = [
+            Value.constant(v.const, v.name)
+            if v and v.const and v.is_literal and v.const.size <= _COPIED
+            else v
+            for v in op.inputs
+        ]
+        set_inputs(op, copies)
 
 
 def separate_results(module: Module, target: Target) -> None:

@@ -17,9 +17,11 @@ from onnxc.ir.expr import Expr, Operand, Size
 from onnxc.ir.graph import Op, Origin, Region, Value
 from onnxc.ir.inference import infer
 from onnxc.ir.inference.bounds import tighten
+from onnxc.ir.inference.control_flow import known_branch
+from onnxc.ir.protos import read_type, write_type
 from onnxc.ir.schemas import TENSOR_DTYPES, Schema, history, schema_at
 from onnxc.ir.tensors import Tensor
-from onnxc.ir.types import TensorType, Type
+from onnxc.ir.types import TensorType, Type, meet
 from onnxc.ir.verifier import signature_fault
 
 PINNED_OPSET = 21
@@ -212,6 +214,11 @@ class Builder:
     def _copy(self, region: Region, copies: dict[Value, Value]) -> list[Value]:
         for op in region.ops:
             inputs = [value and copies.get(value, value) for value in op.inputs]
+            if branch := known_branch(
+                Op(op.schema or op.kind, inputs, (), {}, op.origin, op.regions)
+            ):
+                copies.update(zip(op.results, self._copy(branch, copies)))
+                continue
             outputs = [value and _blank(value) for value in op.outputs]
             regions = {name: self._copy_region(inner, copies) for name, inner in op.regions.items()}
             copy = Op(op.schema or op.kind, inputs, outputs, op.attrs, op.origin, regions)
@@ -219,6 +226,8 @@ class Builder:
             for old, new in zip(op.outputs, self._append(copy)):
                 if old and new:
                     tighten(new, old.bounds)
+                    if self.made(new):  # Symbols may differ between copies, but not what is fixed.
+                        new.type = meet(new.type, read_type(write_type(old.type)))
                     copies[old] = new
         return [copies.get(value, value) for value in region.results]
 

@@ -42,6 +42,7 @@ class Consumer:
     avoid: tuple[str, ...] = ()
     inline_weights: bool = False
     fixed_shapes: bool = False
+    separate_constants: bool = False
     integers_as_floats: bool = False
 
     def kernel(self, schema: Schema) -> Kernel | None:

@@ -25,7 +25,15 @@ SHIPPED = Path(__file__).with_name("consumers")
 
 _KEYS = (
     *("format", "name", "opset", "ir_version", "inline_weights", "fixed_shapes"),
-    *("integers_as_floats", "allowed", "without", "without_types", "avoid", "operators"),
+    *(
+        "integers_as_floats",
+        "separate_constants",
+        "allowed",
+        "without",
+        "without_types",
+        "avoid",
+        "operators",
+    ),
 )
 _OPERATOR_KEYS = ("types", "ranks", "attributes", "constant", "avoid")
 _MAX_BYTES = 2**20
@@ -117,6 +125,7 @@ class _Reader:
             avoid=tuple(_names(table, "avoid", _feature)),
             inline_weights=bool(_value(table, "inline_weights", bool)),
             integers_as_floats=bool(_value(table, "integers_as_floats", bool)),
+            separate_constants=bool(_value(table, "separate_constants", bool)),
             fixed_shapes=bool(_value(table, "fixed_shapes", bool)),
         )
 
@@ -169,9 +178,9 @@ def _ranks(given: object) -> tuple[int, ...] | None:
     return None if given is None else tuple(ranks)
 
 
-def _choices(schemas: Iterable[Schema], name: str, given: object) -> tuple[Any, ...]:
+def _choices(schemas: tuple[Schema, ...], name: str, given: object) -> tuple[Any, ...]:
     """The values that an attribute may have. One value needs no list around it."""
-    kind = next((s.attributes[name].kind for s in schemas if name in s.attributes), None)
+    kind = next((s.attributes[name].kind for s in reversed(schemas) if name in s.attributes), None)
     is_list = kind in (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS)
     values = given if isinstance(given, list) else [given]
     if is_list and not all(isinstance(each, list) for each in values):

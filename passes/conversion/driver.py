@@ -133,11 +133,11 @@ def _attempts(op: Op, target: Target) -> Iterator[tuple[Attempt, list[Rule]]]:
         and target.schema(op.kind)
         and not preferred.has_kernel(op)
     ):
-        yield Attempt(target, exact=True), [STEP]  # It has no kernel to lose, so keep it whole.
+        yield Attempt(target, op, exact=True), [STEP]  # It has no kernel to lose, so keep it whole.
     for each in dict.fromkeys((preferred, target)):
-        yield (attempt := Attempt(each, exact=True)), []
+        yield (attempt := Attempt(each, op, exact=True)), []
         if attempt.met_inexact_rule:
-            yield Attempt(each, exact=False), []
+            yield Attempt(each, op, exact=False), []
 
 
 def _can_legalize(op: Op, target: Target) -> bool:

@@ -70,8 +70,10 @@ class Legalizer:
     def _rules(self, op: Op) -> Iterator[Rule]:
         if all(value.const is not None for value in op.results):
             yield FOLD
+        if op.schema and self.target.without_types:
+            yield NARROW
         if op.schema and self.target.schema(op.kind):
-            yield from (NARROW, STEP, WIDEN) if self.target.without_types else (STEP, WIDEN)
+            yield from (STEP, WIDEN)
             yield from filter(None, map(DETOURS.get, self.target.avoided_features(op)))
         if op.schema:
             yield from DECOMPOSITIONS.get(op.kind, ())

@@ -27,6 +27,7 @@ class Attempt:
     """One try at one source operator. Its notes reach the user only if it succeeds."""
 
     target: Target
+    source: Op
     exact: bool
     notes: list[tuple[Kind, str, str]] = field(default_factory=list)
     met_inexact_rule: bool = False
@@ -45,6 +46,11 @@ class Match:
     @property
     def target(self) -> Target:
         return self._attempt.target
+
+    @property
+    def source(self) -> Op:
+        """The operator of the graph on whose behalf this one is being rewritten."""
+        return self._attempt.source
 
     @property
     def inputs(self) -> list[Expr]:

@@ -10,7 +10,7 @@ import numpy as np
 from onnxc.ir import traits
 from onnxc.ir.builder import Builder
 from onnxc.ir.dims import MAX_SIZE
-from onnxc.ir.dtypes import FLOAT16, INT64, Array, DType
+from onnxc.ir.dtypes import FLOAT16, INT64, UINT32, UINT64, Array, DType
 from onnxc.ir.errors import require
 from onnxc.ir.expr import Expr
 from onnxc.ir.graph import Module, Op, Origin, Region, Value
@@ -37,6 +37,7 @@ def narrowed(op: Match, b: Builder) -> list[Expr | None]:
     }
     is_bound = {f.variable for f, _ in raw.typed_inputs()} >= chosen.keys()
     require(chosen and (is_bound or attrs) and not raw.regions and op.kind != "BitCast")
+    require(all(_may_narrow(op, dtype) for dtype in chosen.values()))
     for formal, value in typed:
         if formal.variable in chosen and not _fits(value):
             _report(op, value.dtype)
@@ -50,6 +51,12 @@ def narrowed(op: Match, b: Builder) -> list[Expr | None]:
         if old and old.shape is not None:
             new.shaped(old.shape)
     return [old and new.cast(old.dtype) for old, new in zip(raw.outputs, results)]
+
+
+def _may_narrow(op: Match, dtype: DType) -> bool:
+    """The user's promise covers the model's values and indices, not a type that a rule needs."""
+    in_source = {value.dtype for value in op.source.operands + op.source.results}
+    return dtype in in_source or (dtype is INT64 and in_source.isdisjoint((UINT32, UINT64)))
 
 
 def _fits(value: Value) -> bool:
@@ -71,6 +78,7 @@ def _report(op: Match, dtype: DType) -> None:
 def _cast_without_detour(op: Match) -> Expr:
     (x,), result = op.inputs, op.result.dtype
     require(x.dtype in op.target.without_types and (x.is_const or x.source("Cast")))
+    require(_may_narrow(op, x.dtype))
     small = _narrow(op, x)
     if not _fits(x.value) and not x.dtype.holds(small.dtype) and x.dtype is not FLOAT16:
         _report(op, x.dtype)
