@@ -45,6 +45,7 @@ OPSETS = {
 }  # fmt: skip
 """The newest opset that each release supports, from its release notes."""
 
+_VARIANTS = 8
 _UNRELIABLE = ("empty-tensors", "negative-indices", "negative-pads", "scalars")
 _EXPLANATIONS = (*_UNRELIABLE, "negative-axes", "inner-axis", "all-axes", "broadcasting")
 
@@ -129,9 +130,12 @@ class Prober:
                 isinstance(got, str) or not _agree(got, [quirk.want])
             ):
                 for schema in entries.keys() & {
-                    s for kind in quirk.kinds.split() for s in history(kind)
+                    s
+                    for kind in quirk.kinds.split()
+                    for s in history(kind)
+                    if s.version >= quirk.opset or quirk.opset == OLDEST_TARGET
                 }:
-                    entries[schema].avoid.append(quirk.feature)
+                    entries[schema].avoid += {quirk.feature} - set(entries[schema].avoid)
         return entries
 
     def varied(self, release: str, schema: Schema) -> list[tuple[str, DType, Sample]]:
@@ -139,18 +143,14 @@ class Prober:
         base = self.base[schema]
         working = [each for each in base if self.works(release, each)] or base
         by_size = sorted(working, key=lambda each: sum(array.size for array in each.data.values()))
-        unlike = {(len(each.data), str(each.node.attribute)): each for each in by_size}
-        chosen = sorted(unlike.values(), key=lambda each: -len(each.data))
-        return [
-            row
-            for sample in dict.fromkeys(chosen[:1] + chosen[-2:])
-            for row in self.retyped(sample)
-        ]
+        unlike = {_switches(each): each for each in by_size}
+        return [row for sample in list(unlike.values())[:_VARIANTS] for row in self.retyped(sample)]
 
     def special(self, release: str, schema: Schema) -> list[tuple[str, Sample]]:
         working = [each for each in self.base[schema] if self.works(release, each)]
         if release == TODAY or not working or not _is_elementwise(working[0]):
             return []
+        working.sort(key=lambda each: -each.data[each.node.input[0]].size)  # Reach the vector code.
         floats = (self.with_special_values(each) for each in working)
         return next(filter(None, floats), [])
 
@@ -171,6 +171,10 @@ class Prober:
                 DType.INT32,
                 DType.INT64,
             }
+        for variable, dtype, sample in varied:
+            runs_today = not isinstance(self.outputs[TODAY, id(sample)], str)
+            if good and runs_today and not self.works(release, sample):
+                types[variable].discard(dtype)
         if not (good or any(types.values())):
             return None
         for variable, found in types.items():
@@ -240,6 +244,12 @@ def _explain(entry: Entry, bad: Op, good: list[Op]) -> bool:
     # What fails only some of the time is avoided all the time.
     entry.avoid += (found := [name for name in _UNRELIABLE if FEATURES[name](bad)][:1])
     return bool(found)
+
+
+def _switches(sample: Sample) -> object:
+    """What may select another code path of a kernel."""
+    flags = [(each.name, each.s or each.i) for each in sample.node.attribute if each.i in (0, 1)]
+    return len(sample.data), *flags
 
 
 def _plain(value: Any) -> Any:

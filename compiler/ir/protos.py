@@ -11,7 +11,7 @@ from onnx import AttributeProto, TensorProto, TypeProto
 
 from onnxc import limits
 from onnxc.ir.dims import Dim, Sym, new_size
-from onnxc.ir.dtypes import STRING, DType
+from onnxc.ir.dtypes import FLOAT, STRING, DType
 from onnxc.ir.tensors import Tensor
 from onnxc.ir.types import OPEN, VARIES, MapType, OptionalType, SequenceType, TensorType, Type
 
@@ -79,6 +79,8 @@ def write_tensor(tensor: Tensor) -> TensorProto:
     proto = TensorProto(data_type=tensor.dtype, dims=tensor.shape)
     if tensor.dtype is STRING:
         proto.string_data.extend(map(encode, tensor.array().flat))
+    elif tensor.dtype is FLOAT and tensor.size <= 8 and np.isfinite(tensor.array()).all():
+        proto.float_data.extend(tensor.array().flat)  # onnxruntime 0.3 reads scales only from here.
     else:
         proto.raw_data = b"".join(tensor.chunks())
     return proto

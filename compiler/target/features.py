@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 
 from onnxc.ir.dtypes import BOOL, STRING
-from onnxc.ir.graph import Op
+from onnxc.ir.graph import Op, Value
 from onnxc.ir.inference.bounds import bounds_of
 from onnxc.ir.traits import REDUCTIONS
 
@@ -108,6 +108,16 @@ def constant_operands(op: Op) -> bool:
     return bool(op.operands) and not is_copy and all(value.const for value in op.operands)
 
 
+def captured_inputs(op: Op) -> list[Value]:
+    """The inputs of enclosing graphs that the operator's regions read."""
+    inner = list(op.walk())[1:]
+    own = {
+        value for each in op.walk() for region in each.regions.values() for value in region.inputs
+    }
+    read = dict.fromkeys(value for each in inner for value in each.operands)
+    return [value for value in read if not (value.op or value.const or value in own)]
+
+
 def nan(op: Op) -> bool:
     return any(value.dtype.is_float and bounds_of(value) is None for value in op.operands)
 
@@ -117,11 +127,11 @@ def infinity(op: Op) -> bool:
     return not all(each and math.isfinite(each[0] - each[1]) for each in bounds)
 
 
-FEATURES: dict[str, Callable[[Op], bool]] = {
+FEATURES: dict[str, Callable[[Op], object]] = {
     function.__name__.replace("_", "-"): function
     for function in (
         *(constant_operands, empty_tensors, negative_indices, negative_pads, negative_axes),
         *(unsorted_axes, inner_axis, all_axes, scalars, broadcasting, string_blocks),
-        *(to_bool, truncation, cast_chains, nan, infinity),
+        *(to_bool, truncation, cast_chains, captured_inputs, nan, infinity),
     )
 }

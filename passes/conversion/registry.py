@@ -65,7 +65,8 @@ def _step(table: dict[tuple[str, int], Step], kinds: str, version: int) -> Calla
 def decomposes(kinds: str, *versions: int) -> Callable[[_Formula], _Formula]:
     """Registers a formula for an operator. Those for one operator are tried in this order.
 
-    `versions` are those that the formula can read; the driver first steps to one of them.
+    `versions` are those that the formula can read; the driver first steps to one of them. With
+    none, it reads any.
     """
 
     def register(formula: _Formula) -> _Formula:

@@ -13,6 +13,7 @@ from onnxc.ir.traits import REDUCTIONS
 from onnxc.passes.conversion import Builder, Expr, Match, detours, require
 from onnxc.passes.rules.comparisons import is_ordered
 from onnxc.passes.rules.slicing import from_the_front
+from onnxc.target.features import captured_inputs
 
 # What each reduction gives for no elements. The others give zero.
 _OF_NOTHING = {
@@ -90,12 +91,13 @@ def indices_from_the_front(op: Match, b: Builder) -> Expr:
 
 @detours("negative-pads")
 def cropped_first(op: Match, b: Builder) -> Expr:
-    require(op.kind == "Pad" and op.optional("axes") is None and op.raw.version >= 11)
-    x, pads = op.inputs
+    require(op.kind == "Pad" and op.optional("axes") is None)
+    x, fill = op.inputs[0], op.attrs.get("value", op.optional("constant_value"))
+    pads = b.constant(op.attrs["pads"]) if "pads" in op.attrs else op.inputs[1]
     crop = b.Max(-pads, 0)
     ends = b.Shape(x) - crop.slice(0, x.rank)
     x = b.Slice(x, crop.slice(0, 0, x.rank), b.Max(ends, 0), list(range(x.rank)))
-    return op.again(x, b.Max(pads, 0).within(0), op.optional("constant_value"))
+    return b.Pad(x, b.Max(pads, 0).within(0), fill, mode=op.attrs["mode"])
 
 
 @detours("scalars")
@@ -137,6 +139,16 @@ def folded_whatever_its_size(op: Match, b: Builder) -> list[Expr | None]:
 def kept_apart(op: Match, b: Builder) -> Expr:
     """Reshaping in between hides the pair from an optimizer that would drop both."""
     return op.again(op.inputs[0].unsqueeze(0)).squeeze(0)
+
+
+@detours("captured-inputs")
+def inputs_copied_outside(op: Match, b: Builder) -> list[Expr]:
+    def copy(x: Expr) -> Expr:
+        return b.copy(x if x.rank else x.unsqueeze(0), "Concat", axis=0).reshape(b.Shape(x))
+
+    copies = {value: copy(Expr(b, value)) for value in captured_inputs(op.raw)}
+    regions = {name: b.copy_region(region, copies) for name, region in op.regions.items()}
+    return op.again_multi(op.output_count, *op.operands, **regions)
 
 
 def _is_elementwise(op: Match) -> bool:

@@ -39,4 +39,28 @@ QUIRKS = (
         {"x": np.float32([1.5, -2.5])},
         np.float32([-1, 2]),
     ),
+    Quirk(
+        "negative-pads",
+        "Pad",
+        "(float[2,3] x) => (float[3,2] y) { y = Pad<pads=[1,0,0,-1]>(x) }",
+        {"x": np.float32([[1, 2, 3], [4, 5, 6]])},
+        np.float32([[0, 0], [1, 2], [4, 5]]),
+    ),
+    Quirk(
+        "captured-inputs",
+        "If Loop Scan",
+        """(float[2] x, bool c) => (float[2] y) { y = If(c) <
+            then_branch = t () => (float[2] p) { p = Neg(x) },
+            else_branch = e () => (float[2] q) { q = Abs(x) }> }""",
+        {"x": np.float32([1, 2]), "c": np.array(True)},
+        np.float32([-1, -2]),
+    ),
+    Quirk(
+        "all-axes",
+        "ReduceSum",
+        "(float[2] x) => (float[2] y) { y = ReduceSum<noop_with_empty_axes=1>(x) }",
+        {"x": np.float32([1, 2])},
+        np.float32([1, 2]),
+        opset=13,
+    ),
 )

@@ -24,7 +24,9 @@ from onnxc.ir.graph import Op
 from onnxc.ir.schemas import OLDEST_TARGET, TENSOR_DTYPES, Schema, history
 
 NUMPY_DTYPES = [each for each in DType if 0 < each < DType.COMPLEX64]
-_EXACT = traits.MOVES | traits.ORDER_BASED | {"Add", "Cast", "CumSum", "Mul", "Neg", "Sub"}
+_EXACT = (
+    traits.MOVES | traits.ORDER_BASED | {"Add", "Cast", "CumSum", "Div", "Mod", "Mul", "Neg", "Sub"}
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +175,10 @@ def _with_dtype(sample: Sample, variable: str, dtype: DType) -> Sample:
         if is_data and not (dtype.is_float and array.dtype.kind == "f"):
             array = np.arange(array.size).reshape(array.shape) * 3 % 5 + (dtype is not BOOL)
             if dtype.is_integer and dtype.bits >= 32 and sample.schema.kind in _EXACT - {"OneHot"}:
-                array = array + 2 ** (dtype.bits - 4)  # More digits than a float has.
+                is_divisor = sample.schema.kind in ("Div", "Mod") and name != sample.node.input[0]
+                array = array + 2 ** (dtype.bits - 4) * (
+                    not is_divisor
+                )  # More digits than a float has.
         data[name] = (
             np.asarray(array).astype(str if dtype is STRING else array.dtype).astype(dtype.numpy)
         )
