@@ -211,10 +211,6 @@ class Builder:
         copies = dict(zip(region.inputs, (each.value for each in arguments), strict=True))
         return [Expr(self, value) for value in self._copy(region, copies)]
 
-    def copy_region(self, region: Region, outer: dict[Value, Expr]) -> Region:
-        """A copy of a region, in which some values from outside are exchanged for others."""
-        return self._copy_region(region, {old: new.value for old, new in outer.items()})
-
     def _copy(self, region: Region, copies: dict[Value, Value]) -> list[Value]:
         for op in region.ops:
             inputs = [value and copies.get(value, value) for value in op.inputs]

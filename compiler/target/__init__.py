@@ -105,6 +105,10 @@ class Target:
         typed = op.typed_inputs()
         return all(value.type.key in self.allowed(schema, formal) for formal, value in typed)
 
+    def limits_attribute(self, kind: str, name: str) -> bool:
+        schema = self.schema(kind)
+        return schema is not None and any(name in each.attributes for each in self._kernels(schema))
+
     def avoided_features(self, op: Op) -> list[str]:
         """The features of this use of the operator that some consumer gets wrong."""
         schema = self.schema(op.kind)

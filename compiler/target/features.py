@@ -11,7 +11,7 @@ from collections.abc import Callable
 from onnxc.ir.dtypes import BOOL, STRING
 from onnxc.ir.graph import Op, Value
 from onnxc.ir.inference.bounds import bounds_of
-from onnxc.ir.traits import REDUCTIONS
+from onnxc.ir.traits import BROADCASTING, REDUCTIONS
 
 INDEXING = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
 UNLESS_FINITE = ("nan", "infinity")
@@ -102,20 +102,30 @@ def truncation(op: Op) -> bool:
     return op.kind == "Cast" and op.operands[0].dtype.is_float and op.results[0].dtype.is_integer
 
 
+def wrapping(op: Op) -> bool:
+    """A Cast between integers that may have to drop high bits."""
+    if op.kind != "Cast" or not (
+        op.operands[0].dtype.is_integer and op.results[0].dtype.is_integer
+    ):
+        return False
+    return not op.results[0].dtype.holds_integers(*(bounds_of(op.operands[0]) or (0, 0)))
+
+
+def low_rank(op: Op) -> bool:
+    """Data that arrives at run time with fewer than two axes, or fewer than the result."""
+    ranks = [len(value.shape or ()) for value in op.operands if not value.const]
+    needed = max(2, len(op.results[0].shape or ())) if op.kind in BROADCASTING else 2
+    return min(ranks, default=needed) < needed
+
+
+def extra_outputs(op: Op) -> bool:
+    return len(op.results) > 1
+
+
 def constant_operands(op: Op) -> bool:
     """Clean-up would not fold it, because its result is large."""
     is_copy = op.kind == "Identity"  # Of a constant that is an output.
     return bool(op.operands) and not is_copy and all(value.const for value in op.operands)
-
-
-def captured_inputs(op: Op) -> list[Value]:
-    """The inputs of enclosing graphs that the operator's regions read."""
-    inner = list(op.walk())[1:]
-    own = {
-        value for each in op.walk() for region in each.regions.values() for value in region.inputs
-    }
-    read = dict.fromkeys(value for each in inner for value in each.operands)
-    return [value for value in read if not (value.op or value.const or value in own)]
 
 
 def nan(op: Op) -> bool:
@@ -132,6 +142,16 @@ FEATURES: dict[str, Callable[[Op], object]] = {
     for function in (
         *(constant_operands, empty_tensors, negative_indices, negative_pads, negative_axes),
         *(unsorted_axes, inner_axis, all_axes, scalars, broadcasting, string_blocks),
-        *(to_bool, truncation, cast_chains, captured_inputs, nan, infinity),
+        *(
+            low_rank,
+            extra_outputs,
+            to_bool,
+            truncation,
+            wrapping,
+            cast_chains,
+            captured_inputs,
+            nan,
+            infinity,
+        ),
     )
 }

@@ -9,11 +9,10 @@ import numpy as np
 from onnxc import limits
 from onnxc.ir.dtypes import INT64
 from onnxc.ir.inference.evaluation import folded
-from onnxc.ir.traits import REDUCTIONS
-from onnxc.passes.conversion import Builder, Expr, Match, detours, require
+from onnxc.ir.traits import BROADCASTING, REDUCTIONS
+from onnxc.passes.conversion import Builder, Expr, Match, decomposes, detours, require
 from onnxc.passes.rules.comparisons import is_ordered
 from onnxc.passes.rules.slicing import from_the_front
-from onnxc.target.features import captured_inputs
 
 # What each reduction gives for no elements. The others give zero.
 _OF_NOTHING = {
@@ -110,6 +109,36 @@ def as_a_list_of_one(op: Match, b: Builder) -> Expr:
     return op.again(op.inputs[0].unsqueeze(0), *op.operands[1:]).scalar()
 
 
+@detours("low-rank")
+def with_leading_axes(op: Match, b: Builder) -> Expr:
+    x, *others = op.operands
+    assert x is not None
+    if op.kind in BROADCASTING:
+        rank = max(op.result.rank, 2)
+        lifted = op.again(*(each.unsqueeze(*range(rank - each.rank)) for each in op.inputs))
+    elif op.kind in REDUCTIONS:
+        require(x.rank == 1 and not op.attrs.get("noop_with_empty_axes"))
+        lifted = b.op(op.kind, x.unsqueeze(0), [1])
+    elif op.kind == "MatMul":
+        y = op.inputs[1]
+        lifted = op.again(
+            x.unsqueeze(0) if x.rank == 1 else x, y.unsqueeze(1) if y.rank == 1 else y
+        )
+    else:
+        require(op.kind in ("Clip", "Softmax"))
+        axis = {"axis": 1} if op.kind == "Softmax" else {}
+        lifted = op.again(x.unsqueeze(*range(2 - x.rank)), *others, **axis)
+    return lifted.reshape(*(op.result.length(axis) for axis in range(op.result.rank)))
+
+
+@decomposes(" ".join(sorted(REDUCTIONS | {"ArgMax", "ArgMin"})))
+def squeezed_afterwards(op: Match, b: Builder) -> Expr:
+    """For consumers that only keep the reduced axes."""
+    require(not op.attrs["keepdims"] and op.target.limits_attribute(op.kind, "keepdims"))
+    kept = op.again(*op.operands, keepdims=1)
+    return kept.reshape(*(op.result.length(axis) for axis in range(op.result.rank)))
+
+
 @detours("string-blocks")
 def string_by_string(op: Match, b: Builder) -> Expr:
     data, indices = op.inputs
@@ -141,14 +170,12 @@ def kept_apart(op: Match, b: Builder) -> Expr:
     return op.again(op.inputs[0].unsqueeze(0)).squeeze(0)
 
 
-@detours("captured-inputs")
-def inputs_copied_outside(op: Match, b: Builder) -> list[Expr]:
-    def copy(x: Expr) -> Expr:
-        return b.copy(x if x.rank else x.unsqueeze(0), "Concat", axis=0).reshape(b.Shape(x))
-
-    copies = {value: copy(Expr(b, value)) for value in captured_inputs(op.raw)}
-    regions = {name: b.copy_region(region, copies) for name, region in op.regions.items()}
-    return op.again_multi(op.output_count, *op.operands, **regions)
+@detours("wrapping")
+def wrapped_first(op: Match, b: Builder) -> Expr:
+    least, most = op.result.dtype.limits
+    require(op.result.dtype.bits <= 16, "the target cannot drop the high bits of an integer")
+    x, period = op.inputs[0].cast(INT64), most - least + 1
+    return ((x % period - least) % period + least).cast(op.result.dtype)
 
 
 def _is_elementwise(op: Match) -> bool:

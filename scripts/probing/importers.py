@@ -22,9 +22,11 @@ def openvino(model: str, feed: dict[str, Any]) -> dict[str, Any]:
 
 
 def opencv(model: str, feed: dict[str, Any]) -> dict[str, Any]:
-    net = import_module("cv2").dnn.readNetFromONNX(model)
+    cv2 = import_module("cv2")
+    net = cv2.dnn.readNetFromONNX(model)
     for name, data in feed.items():
-        net.setInput(np.atleast_1d(data).astype(np.float32), name)
+        # Without the flag, the bindings take the last axis of three for an image's channels.
+        net.setInput(cv2.Mat(np.atleast_1d(data).astype(np.float32), wrap_channels=False), name)
     names = net.getUnconnectedOutLayersNames()
     return dict(zip(names, net.forward(names)))
 
