@@ -39,7 +39,8 @@ def _without_negatives(op: Match, indices: Expr) -> list[Expr]:
 @lowers("OneHot", 11)
 def classes_from_the_front(op: Match, b: Builder) -> Revision:
     axis = op.attrs["axis"]
-    inputs = _without_negatives(op, from_the_front(op.inputs[0], _depth(op)))
+    indices, depth, values = _without_negatives(op, from_the_front(op.inputs[0], _depth(op)))
+    inputs = [indices, depth.flatten(), values]  # The first releases took no scalar depth.
     return op.revised(inputs, axis=axis if axis == -1 else op.result.axis(axis))
 
 

@@ -56,6 +56,7 @@ def _rows(op: Match) -> _Rows:
     data, indices, updates = op.inputs
     count, depth = op.b.product(indices.dims[:-1]), _depth(op)
     rows, positions = row_positions(data, indices.cast(INT64).reshape(count, depth))
+    positions = positions.within(0, rows.dim(0).bounds[1])
     return _Rows(rows, positions, updates.reshape(count, *data.dims[depth:]))
 
 
@@ -65,6 +66,10 @@ def _like_the_data(op: Match, rows: Expr) -> Expr:
 
 def _reduction(op: Match) -> str:
     return str(op.attrs.get("reduction", "none"))
+
+
+def _has_element_scatter(op: Match) -> bool:
+    return op.target.has("ScatterElements") or op.target.has("Scatter")
 
 
 def _combined(op: Match, x: Expr, y: Expr) -> Expr:
@@ -153,9 +158,20 @@ def into_the_flat_data(op: Match, b: Builder) -> Expr:
 
 
 @decomposes("ScatterND", *_VERSIONS)
+def by_scattering_row_numbers(op: Match, b: Builder) -> Expr:
+    """Needs one index for each row, where a Scatter of the rows needs one for each element."""
+    require(_reduction(op) == "none" and _has_element_scatter(op))
+    data, positions, updates = _rows(op)
+    require(data.rank > 1)
+    count = data.dim(0)
+    sources = b.ScatterElements(b.iota(count), positions, b.iota(positions.dim(0)) + count)
+    return _like_the_data(op, b.concat([data, updates], 0).take(sources))
+
+
+@decomposes("ScatterND", *_VERSIONS)
 def element_by_element(op: Match, b: Builder) -> Expr:
     if _reduction(op) == "none":
-        require(op.target.has("ScatterElements") or op.target.has("Scatter"))
+        require(_has_element_scatter(op))
     else:
         require(op.target.has("ScatterElements") and not op.target.has("ScatterND"))
         require(_reduction(op) != "mean")

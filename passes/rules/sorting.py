@@ -120,7 +120,7 @@ def half_by_half(op: Match, b: Builder) -> list[Expr]:
     """Sorts by the low bits and then by the high ones. Ties keep the order of the first sort."""
     (x, k), axis = op.inputs, op.attrs["axis"]
     require(op.dtype in (INT64, UINT64) and not op.target.has("TopK", op.dtype))
-    require(_sorts_natively(op))
+    require(_sorts_natively(op) and op.target.has("TopK", DOUBLE))
     keys = x.cast(INT64) + (INT64.limits[0] if op.dtype is UINT64 else 0)
     # Division truncates, so the remainder has the key's sign, and both parts grow with the key.
     high = keys / 2**32
