@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from onnxc.ir.builder import Builder
+from onnxc.ir.dtypes import INT64
 from onnxc.ir.expr import Expr
 from onnxc.ir.graph import Module, Op, Origin, Value
 from onnxc.ir.rewriter import Replacement, extend, remove_dead_code, rewrite, set_inputs
@@ -26,6 +27,8 @@ def run(module: Module, target: Target) -> None:
     separate_results(module, target)
     if any(each.separate_constants for each in target.consumers):
         _separate_constants(module.graph)
+    if any(each.no_unused_inputs for each in target.consumers):
+        _touch_unused_inputs(module.graph, target)
 
 
 class _Cleaner:
@@ -73,6 +76,18 @@ def _separate_constants(graph: Region) -> None:
             for v in op.inputs
         ]
         set_inputs(op, copies)
+
+
+def _touch_unused_inputs(graph: Region, target: Target) -> None:
+    """Takes the shape of each input that the main graph's own operators do not read."""
+    read = {value for op in graph.ops for value in op.operands}
+    if schema := target.schema("Shape"):
+        ops = [
+            Op(schema, [value], [Value(TensorType(INT64))], {}, Origin("Shape", "", value.name))
+            for value in graph.inputs
+            if value not in read
+        ]
+        extend(graph, list(filter(target.accepts, ops)), [], graph.results)
 
 
 def separate_results(module: Module, target: Target) -> None:

@@ -15,7 +15,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -45,6 +45,7 @@ OPSETS = {
 }  # fmt: skip
 """The newest opset that each release supports, from its release notes."""
 
+_MIXING = ("ConvInteger", "MatMulInteger", "OneHot", "Pow", "QLinearConv", "QLinearMatMul")
 _VARIANTS = 8
 _UNRELIABLE = ("empty-tensors", "negative-indices", "negative-pads", "scalars")
 _EXPLANATIONS = (*_UNRELIABLE, "negative-axes", "inner-axis", "all-axes", "broadcasting")
@@ -73,12 +74,12 @@ class Entry:
 class Prober:
     def __init__(self, folder: Path) -> None:
         self.folder, self.base = folder, samples.base_samples()
-        self.outputs: dict[tuple[str, int], Outputs] = {}
+        self.outputs: dict[tuple[str, Sample | Quirk], Outputs] = {}
         self.retyped = cache(lambda sample: list(samples.retyped(sample)))
         self.with_special_values = cache(lambda sample: list(samples.with_special_values(sample)))
 
     def run(self, release: str, batch: Iterable[Sample | Quirk]) -> None:
-        todo = [each for each in batch if (release, id(each)) not in self.outputs]
+        todo = [each for each in batch if (release, each) not in self.outputs]
         jobs = [
             (each.model().SerializeToString(), {k: worker.pack(v) for k, v in each.feed.items()})
             for each in todo
@@ -94,11 +95,11 @@ class Prober:
             subprocess.run(command, env=environment, check=True, stderr=subprocess.DEVNULL)
             for sample, found in zip(todo, pickle.loads(answered.read_bytes()), strict=True):
                 arrays = found if isinstance(found, str) else list(map(worker.unpack, found))
-                self.outputs[release, id(sample)] = arrays
+                self.outputs[release, sample] = arrays
 
     def works(self, release: str, sample: Sample) -> bool:
         """It runs, and agrees with ONNX's expected values or with today's release."""
-        got, today = self.outputs[release, id(sample)], self.outputs[TODAY, id(sample)]
+        got, today = self.outputs[release, sample], self.outputs[TODAY, sample]
         known = [each for each in (sample.want, today) if isinstance(each, list)]
         if isinstance(got, str):
             return False
@@ -123,20 +124,42 @@ class Prober:
                 entry = self.entry(release, schema, varied[schema], special[schema])
             if entry is not None:
                 entries[schema] = entry
-        self.run(release, QUIRKS)
-        for quirk in QUIRKS:
-            got = self.outputs[release, id(quirk)]
-            if quirk.opset <= OPSETS[release] and (
-                isinstance(got, str) or not _agree(got, [quirk.want])
-            ):
-                for schema in entries.keys() & {
-                    s
-                    for kind in quirk.kinds.split()
-                    for s in history(kind)
-                    if s.version >= quirk.opset or quirk.opset == OLDEST_TARGET
-                }:
-                    entries[schema].avoid += {quirk.feature} - set(entries[schema].avoid)
+        self.drop_failing_combinations(release, entries)
+        for quirk in self.quirks(release):
+            for schema, entry in entries.items():
+                is_meant = max(schema.version, OLDEST_TARGET) >= quirk.opset
+                if (
+                    is_meant
+                    and schema.kind in quirk.kinds.split()
+                    and quirk.feature not in entry.avoid
+                ):
+                    entry.avoid.append(quirk.feature)
         return entries
+
+    def drop_failing_combinations(self, release: str, entries: dict[Schema, Entry]) -> None:
+        """Some kernels exist for pairs or triples of types. Keeps types that work in every mix."""
+        trials = {
+            schema: samples.mixed(self.base[schema][-1], entry.types)
+            for schema, entry in entries.items()
+            if release != TODAY and schema.kind in _MIXING and schema in self.base
+        }
+        self.run(release, (sample for rows in trials.values() for _, sample in rows))
+        for schema, rows in trials.items():
+            failing = [mix for mix, each in rows if isinstance(self.outputs[release, each], str)]
+            working = Counter(pair for mix, _ in rows if mix not in failing for pair in mix)
+            while failing:
+                variable, dtype = worst = min(
+                    (p for mix in failing for p in mix), key=working.__getitem__
+                )
+                entries[schema].types.setdefault(variable, _dtypes(schema, variable)).discard(dtype)
+                failing = [mix for mix in failing if worst not in mix]
+
+    def quirks(self, release: str) -> list[Quirk]:
+        self.run(release, QUIRKS)
+        found = [
+            (each, self.outputs[release, each]) for each in QUIRKS if each.opset <= OPSETS[release]
+        ]
+        return [each for each, got in found if isinstance(got, str) or not _agree(got, [each.want])]
 
     def varied(self, release: str, schema: Schema) -> list[tuple[str, DType, Sample]]:
         """Every variable's types, on a few working samples with different attributes and inputs."""
@@ -172,7 +195,7 @@ class Prober:
                 DType.INT64,
             }
         for variable, dtype, sample in varied:
-            runs_today = not isinstance(self.outputs[TODAY, id(sample)], str)
+            runs_today = not isinstance(self.outputs[TODAY, sample], str)
             if good and runs_today and not self.works(release, sample):
                 types[variable].discard(dtype)
         if not (good or any(types.values())):
@@ -201,7 +224,7 @@ class Prober:
         return entry
 
     def why(self, release: str, sample: Sample) -> str:
-        found = self.outputs[release, id(sample)]
+        found = self.outputs[release, sample]
         return found[-160:] if isinstance(found, str) else "wrong result"
 
 
@@ -339,7 +362,7 @@ def _unsampled(schema: Schema) -> Entry | None:
     return entry if kernels or is_function else None
 
 
-def write(release: str, entries: dict[Schema, Entry]) -> None:
+def write(release: str, entries: dict[Schema, Entry], quirks: list[Quirk]) -> None:
     opset = OPSETS[release]
     lines = [
         "# Generated by scripts/probe_runtimes.py. Do not edit.",
@@ -348,6 +371,7 @@ def write(release: str, entries: dict[Schema, Entry]) -> None:
         f"opset = {opset}",
         f"ir_version = {release_of(opset)[0]}",
         f"inline_weights = {json.dumps(opset < 10)}",
+        *(f"{each.feature} = true" for each in quirks if not each.kinds),
         "allowed = []",
         "",
         "[operators]",
@@ -364,7 +388,7 @@ def main() -> None:
     prober = Prober(arguments.folder)
     for release in arguments.releases:
         print(release, flush=True)
-        write(release, prober.table(release))
+        write(release, prober.table(release), prober.quirks(release))
 
 
 if __name__ == "__main__":

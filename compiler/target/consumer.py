@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, final
 
 from onnxc.ir.dtypes import DType
@@ -36,12 +36,14 @@ class Consumer:
     opset: int | None = None
     ir_version: int | None = None
     kernels: Mapping[str, Kernel] = field(default_factory=dict)
+    types: frozenset[DType] | None = None
     only_listed: bool = False
     without: frozenset[str] = frozenset()
     without_types: frozenset[DType] = frozenset()
     avoid: tuple[str, ...] = ()
     inline_weights: bool = False
     fixed_shapes: bool = False
+    no_unused_inputs: bool = False
     separate_constants: bool = False
     integers_as_floats: bool = False
 
@@ -50,4 +52,11 @@ class Consumer:
         if schema.kind in self.without or repr(schema) in self.without:
             return None
         listed = self.kernels.get(repr(schema)) or self.kernels.get(schema.kind)
-        return listed or (None if self.only_listed else ANYTHING)
+        if listed is None and self.only_listed:
+            return None
+        kernel = listed or ANYTHING
+        return (
+            kernel
+            if self.types is None
+            else replace(kernel, types={DATA: self.types, **kernel.types})
+        )

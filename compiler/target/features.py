@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 
 from onnxc.ir.dtypes import BOOL, STRING
-from onnxc.ir.graph import Op, Value
+from onnxc.ir.graph import Op
 from onnxc.ir.inference.bounds import bounds_of
 from onnxc.ir.traits import BROADCASTING, REDUCTIONS
 
@@ -70,7 +70,16 @@ def negative_pads(op: Op) -> bool:
 
 
 def broadcasting(op: Op) -> bool:
-    return len({value.shape for value in op.operands}) > 1
+    """For MatMul, of its batch axes. A constant matrix has none to broadcast."""
+    if op.kind != "MatMul":
+        return len({value.shape for value in op.operands}) > 1
+    a, b = op.operands
+    is_weight = b.const is not None and len(b.const.shape) == 2
+    return not is_weight and (a.shape is None or b.shape is None or a.shape[:-2] != b.shape[:-2])
+
+
+def implied_kernel(op: Op) -> bool:
+    return op.kind in ("Conv", "ConvTranspose") and op.attr("kernel_shape") is None
 
 
 def string_blocks(op: Op) -> bool:
@@ -118,6 +127,10 @@ def low_rank(op: Op) -> bool:
     return min(ranks, default=needed) < needed
 
 
+def several_axes(op: Op) -> bool:
+    return bool(op.operands) and (op.operands[0].shape is None or len(op.operands[0].shape) > 1)
+
+
 def extra_outputs(op: Op) -> bool:
     return len(op.results) > 1
 
@@ -137,21 +150,10 @@ def infinity(op: Op) -> bool:
     return not all(each and math.isfinite(each[0] - each[1]) for each in bounds)
 
 
-FEATURES: dict[str, Callable[[Op], object]] = {
-    function.__name__.replace("_", "-"): function
-    for function in (
-        *(constant_operands, empty_tensors, negative_indices, negative_pads, negative_axes),
-        *(unsorted_axes, inner_axis, all_axes, scalars, broadcasting, string_blocks),
-        *(
-            low_rank,
-            extra_outputs,
-            to_bool,
-            truncation,
-            wrapping,
-            cast_chains,
-            captured_inputs,
-            nan,
-            infinity,
-        ),
-    )
-}
+_ALL = (
+    all_axes, broadcasting, cast_chains, constant_operands, empty_tensors, extra_outputs,
+    implied_kernel, infinity, inner_axis, low_rank, nan, negative_axes, negative_indices,
+    negative_pads, scalars, several_axes, string_blocks, to_bool, truncation, unsorted_axes,
+    wrapping,
+)  # fmt: skip
+FEATURES: dict[str, Callable[[Op], bool]] = {f.__name__.replace("_", "-"): f for f in _ALL}

@@ -23,17 +23,13 @@ from onnxc.target.names import dtype_named, operator_named
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("consumers")
 
+_SWITCHES = (
+    *("inline_weights", "fixed_shapes", "integers_as_floats"),
+    *("separate_constants", "no_unused_inputs"),
+)
 _KEYS = (
-    *("format", "name", "opset", "ir_version", "inline_weights", "fixed_shapes"),
-    *(
-        "integers_as_floats",
-        "separate_constants",
-        "allowed",
-        "without",
-        "without_types",
-        "avoid",
-        "operators",
-    ),
+    *("format", "name", "opset", "ir_version", *_SWITCHES),
+    *("allowed", "without", "types", "without_types", "avoid", "operators"),
 )
 _OPERATOR_KEYS = ("types", "ranks", "attributes", "constant", "avoid")
 _MAX_BYTES = 2**20
@@ -123,10 +119,8 @@ class _Reader:
             without=frozenset(_names(table, "without", self.operator)),
             without_types=frozenset(_names(table, "without_types", dtype_named)),
             avoid=tuple(_names(table, "avoid", _feature)),
-            inline_weights=bool(_value(table, "inline_weights", bool)),
-            integers_as_floats=bool(_value(table, "integers_as_floats", bool)),
-            separate_constants=bool(_value(table, "separate_constants", bool)),
-            fixed_shapes=bool(_value(table, "fixed_shapes", bool)),
+            types=_dtypes(table, "types") if "types" in table else None,
+            **{key: bool(_value(table, key, bool)) for key in _SWITCHES},
         )
 
     def operator(self, name: str) -> str:

@@ -139,6 +139,32 @@ def squeezed_afterwards(op: Match, b: Builder) -> Expr:
     return kept.reshape(*(op.result.length(axis) for axis in range(op.result.rank)))
 
 
+@detours("implied-kernel")
+def kernel_spelled_out(op: Match, b: Builder) -> Expr:
+    weight = op.inputs[1]
+    return op.again(*op.operands, kernel_shape=[weight.length(n) for n in range(2, weight.rank)])
+
+
+@detours("broadcasting")
+def expanded_first(op: Match, b: Builder) -> Expr:
+    kept = 2 if op.kind == "MatMul" else 0
+    require(op.kind in BROADCASTING or (kept and min(x.rank for x in op.inputs) >= kept))
+    common = [op.result.length(axis) for axis in range(op.result.rank - kept)]
+    return op.again(*(b.Expand(x, b.vector(*common, *[1] * kept)) for x in op.inputs))
+
+
+@decomposes("Gather")
+def along_the_first_axis(op: Match, b: Builder) -> Expr:
+    """For consumers that gather only there."""
+    (data, indices), axis = op.inputs, op.attrs["axis"]
+    require(axis and op.target.limits_attribute(op.kind, "axis"))
+    rows, axis = op.again(data.moveaxis(axis, 0), indices, axis=0), data.axis(axis)
+    order = list(range(rows.rank))
+    return rows.transpose(
+        *order[indices.rank :][:axis], *order[: indices.rank], *order[indices.rank + axis :]
+    )
+
+
 @detours("string-blocks")
 def string_by_string(op: Match, b: Builder) -> Expr:
     data, indices = op.inputs

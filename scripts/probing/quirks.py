@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx.parser
 
 
-class Quirk(NamedTuple):
-    """Where a release gets the model wrong, these operators avoid the feature."""
+@dataclass(frozen=True, eq=False)
+class Quirk:
+    """Where a release gets the model wrong, these operators avoid the feature.
+
+    Without operators, it is a switch of the whole table.
+    """
 
     feature: str
     kinds: str
@@ -47,13 +52,35 @@ QUIRKS = (
         np.float32([[0, 0], [1, 2], [4, 5]]),
     ),
     Quirk(
-        "captured-inputs",
-        "If Loop Scan",
-        """(float[2] x, bool c) => (float[2] y) { y = If(c) <
-            then_branch = t () => (float[2] p) { p = Neg(x) },
-            else_branch = e () => (float[2] q) { q = Abs(x) }> }""",
-        {"x": np.float32([1, 2]), "c": np.array(True)},
+        "no_unused_inputs",
+        "",
+        "(float[2] x, float[2] unused) => (float[2] y) { y = Neg(x) }",
+        {"x": np.float32([1, 2]), "unused": np.float32([1, 2])},
         np.float32([-1, -2]),
+    ),
+    Quirk(
+        "separate_constants",
+        "",
+        """(float[2] x, int64 n, bool c) => (float[2] y) <float[2] w = {1,2}> {
+            first = Add(x, w)
+            y = Loop(n, c, first) <body = b (int64 i, bool d, float[2] v) => (bool e, float[2] u) {
+                e = Identity(d)  u = Add(v, w) }> }""",
+        {"x": np.float32([0, 0]), "n": np.array(2), "c": np.array(True)},
+        np.float32([3, 6]),
+        opset=9,
+    ),
+    Quirk(
+        "several-axes",
+        "Scatter",
+        """(float[2,3] x, int64[2,2] i, float[2,2] u) => (float[2,3] y) {
+            y = Scatter<axis=1>(x, i, u) }""",
+        {
+            "x": np.zeros((2, 3), "f"),
+            "i": np.array([[2, 0], [0, 1]]),
+            "u": np.float32([[1, 2], [3, 4]]),
+        },
+        np.float32([[2, 0, 1], [3, 4, 0]]),
+        opset=9,
     ),
     Quirk(
         "all-axes",

@@ -10,7 +10,8 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -164,6 +165,25 @@ def retyped(sample: Sample) -> Iterator[tuple[str, DType, Sample]]:
                     dtype,
                     replace(sample, node=node, data=floats, output_dtypes=(dtype,), want=None),
                 )
+
+
+def mixed(
+    sample: Sample, types: dict[str, set[DType]]
+) -> list[tuple[tuple[tuple[str, DType], ...], Sample]]:
+    """The sample at every combination of types. A variable that is not in `types` has them all."""
+    choices = [
+        [
+            (f.variable, t)
+            for t in NUMPY_DTYPES
+            if t in types.get(f.variable, map(TENSOR_DTYPES.get, f.allowed))
+        ]
+        for f in {each.variable: each for each in sample.schema.inputs}.values()
+        if len(f.allowed) > 1 and sample.bound(f.variable)
+    ]
+    return [
+        (mix, reduce(lambda s, pair: _with_dtype(s, *pair), mix, sample))
+        for mix in product(*choices)
+    ]
 
 
 def _with_dtype(sample: Sample, variable: str, dtype: DType) -> Sample:

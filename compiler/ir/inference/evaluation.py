@@ -196,6 +196,7 @@ EVALUATORS: dict[str, Callable[..., Any]] = {
     "ArgMax": _position,
     "ArgMin": _position,
     "Cast": _cast,
+    "CastLike": lambda op, x, _: _cast(op, x),
     "Clip": _clip,
     "Concat": lambda op, *parts: np.concatenate(parts, op.attrs.get("axis", 1)),
     "ConstantOfShape": _constant_of_shape,
