@@ -39,6 +39,7 @@ class _Driver:
     def __init__(self, module: Module, target: Target, selects: Callable[[Op], bool] | None):
         self.log, self.target, self.selects = module.log, target, selects
         self.failures: dict[Op, Stuck | MalformedError] = {}
+        self.source_opset = module.opsets.get("", 0)
         self.stale: set[Op] = set()
         self.available = Available()
 
@@ -80,12 +81,13 @@ class _Driver:
     def _replace(self, op: Op) -> Replacement | None:
         if (self.selects and not self.selects(op)) or type_fault(op):
             return None
-        if (self.target.preferred if op.synthetic or op.repaired else self.target).accepts(op):
+        needs_kernel = op.synthetic or op.repaired or self._may_run_as_function(op)
+        if (self.target.preferred if needs_kernel else self.target).accepts(op):
             return None
         _drop_unused_outputs(op)
         known = self.available.mark()
         try:
-            attempt, rule, replacement = _legalize(op, self.target, self.available)
+            attempt, rule, replacement = _legalize(op, self.target, self.available, needs_kernel)
         except (Stuck, MalformedError) as failure:
             self.available.forget_since(known)
             self.failures[op] = failure.with_traceback(None)
@@ -94,6 +96,11 @@ class _Driver:
             self.log.add(kind, code, message, op.origin.node)
         self._report(op, rule)
         return replacement
+
+    def _may_run_as_function(self, op: Op) -> bool:
+        """Without a kernel, onnxruntime inlines a function body, but a body fits only some opsets."""
+        since = op.schema.function_since if op.schema else None
+        return since is not None and since <= self.source_opset != self.target.opset
 
     def _report(self, op: Op, rule: Rule) -> None:
         code = rule if isinstance(rule, str) else "decompose"
@@ -114,10 +121,12 @@ _REWRITES = {
 }
 
 
-def _legalize(op: Op, target: Target, available: Available) -> tuple[Attempt, Rule, Replacement]:
+def _legalize(
+    op: Op, target: Target, available: Available, needs_kernel: bool
+) -> tuple[Attempt, Rule, Replacement]:
     """Tries for an exact result that onnxruntime runs, and gives up one wish after the other."""
     failure: Stuck | None = None
-    for attempt, rules in _attempts(op, target):
+    for attempt, rules in _attempts(op, target, needs_kernel):
         try:
             return attempt, *Legalizer(attempt, available).legalize(op, rules)
         except Stuck as stuck:
@@ -126,7 +135,7 @@ def _legalize(op: Op, target: Target, available: Available) -> tuple[Attempt, Ru
     raise failure
 
 
-def _attempts(op: Op, target: Target) -> Iterator[tuple[Attempt, list[Rule]]]:
+def _attempts(op: Op, target: Target, needs_kernel: bool) -> Iterator[tuple[Attempt, list[Rule]]]:
     preferred = target.preferred
     if (
         not (op.synthetic or op.repaired)
