@@ -26,9 +26,6 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
-from probing import samples, worker
-from probing.quirks import QUIRKS, Quirk
-from probing.samples import NUMPY_DTYPES, Sample
 
 from onnxc.ir.dtypes import Array, DType
 from onnxc.ir.graph import Op
@@ -37,6 +34,9 @@ from onnxc.ir.traits import BROADCASTING, RANDOM
 from onnxc.target import release_of
 from onnxc.target.features import FEATURES, UNLESS_FINITE
 from onnxc.target.files import FORMAT, SHIPPED
+from probing import samples, worker
+from probing.quirks import QUIRKS, Quirk
+from probing.samples import Sample
 
 TODAY = onnxruntime.__version__
 OPSETS = {
@@ -349,7 +349,6 @@ def _registered(schema: Schema, variable: str, release: str) -> set[DType]:
 
 def _unsampled(schema: Schema) -> Entry | None:
     """Control flow, sequences and ai.onnx.ml count as present wherever today's release has them."""
-    is_function = schema.source.has_function or schema.source.has_context_dependent_function
     kernels = _kernels(schema)
     entry = Entry()
     for variable in {name for each in kernels for name in each.type_constraints}:
@@ -359,7 +358,7 @@ def _unsampled(schema: Schema) -> Entry | None:
             if found != _dtypes(schema, variable):
                 entry.types[variable] = found
     entry.types = dict(sorted(entry.types.items()))
-    return entry if kernels or is_function else None
+    return entry if kernels or schema.function_since else None
 
 
 def write(release: str, entries: dict[Schema, Entry], quirks: list[Quirk]) -> None:

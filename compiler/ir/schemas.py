@@ -44,6 +44,8 @@ class Schema:
         self.source, self.domain, self.version = source, source.domain, source.since_version
         self.kind = qualified(source.domain, source.name)
         self.deprecated = source.deprecated
+        bodies = *source.function_opset_versions, *source.context_dependent_function_opset_versions
+        self.function_since = min(bodies, default=None)
         constraints = {c.type_param_str: c.allowed_type_strs for c in source.type_constraints}
         self.inputs = tuple(_formal(each, constraints) for each in source.inputs)
         self.outputs = tuple(_formal(each, constraints) for each in source.outputs)

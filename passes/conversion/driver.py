@@ -137,11 +137,7 @@ def _legalize(
 
 def _attempts(op: Op, target: Target, needs_kernel: bool) -> Iterator[tuple[Attempt, list[Rule]]]:
     preferred = target.preferred
-    if (
-        not (op.synthetic or op.repaired)
-        and target.schema(op.kind)
-        and not preferred.has_kernel(op)
-    ):
+    if not needs_kernel and target.schema(op.kind) and not preferred.has_kernel(op):
         yield Attempt(target, op, exact=True), [STEP]  # It has no kernel to lose, so keep it whole.
     for each in dict.fromkeys((preferred, target)):
         yield (attempt := Attempt(each, op, exact=True)), []
@@ -151,7 +147,7 @@ def _attempts(op: Op, target: Target, needs_kernel: bool) -> Iterator[tuple[Atte
 
 def _can_legalize(op: Op, target: Target) -> bool:
     with suppress(Stuck, MalformedError):
-        return target.accepts(op) or bool(_legalize(op, target, Available()))
+        return target.accepts(op) or bool(_legalize(op, target, Available(), needs_kernel=False))
     return False
 
 
