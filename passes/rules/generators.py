@@ -7,6 +7,7 @@ import numpy as np
 from onnxc.ir import dims
 from onnxc.ir.dtypes import DOUBLE, FLOAT, INT64
 from onnxc.passes.conversion import Builder, Expr, Match, decomposes, keeps_meaning, require
+from onnxc.passes.rules.reshaping import element_count
 
 keeps_meaning("Expand Tile", 13)
 keeps_meaning("ConstantOfShape", 20, 21, 23, 24, 25)
@@ -32,9 +33,9 @@ def on_scalars(op: Match, b: Builder) -> Expr:
 
 @decomposes("Range", 11, 27)
 def iota_as_a_table(op: Match, b: Builder) -> Expr:
-    count = _count_of(op)
-    require(count.is_const)
-    return b.table(count.ints("")[0], np.arange)
+    least, most = _count_of(op).bounds
+    require(least == most)
+    return b.table(int(most), np.arange)
 
 
 @decomposes("Range", 11, 27)
@@ -66,15 +67,37 @@ def iota_by_looping(op: Match, b: Builder) -> Expr:
 def scaled_iota(op: Match, b: Builder) -> Expr:
     start, limit, step = (x.scalar() for x in op.inputs)
     if op.dtype.is_integer:
-        start, limit, step = (x.cast(INT64) for x in (start, limit, step))
-        direction = 1 - 2 * (step < 0).cast(INT64)
-        span, stride = (limit - start) * direction, step * direction
-        count = (b.Max(span, 0) + (stride - 1)) / stride
+        dtype, counted = INT64, _integer_count
     else:
-        stash = DOUBLE if op.dtype is DOUBLE or op.attrs.get("stash_type") == DOUBLE else FLOAT
-        start, limit, step = (x.cast(stash) for x in (start, limit, step))
-        count = b.Max(b.Ceil((limit - start) / step).cast(INT64), 0)
-    return (b.iota(count.within(0)).cast(start.dtype) * step + start).cast(op.dtype)
+        dtype = DOUBLE if DOUBLE in (op.dtype, op.attrs.get("stash_type")) else FLOAT
+        counted = _float_count
+    start, limit, step = (x.cast(dtype) for x in (start, limit, step))
+    (count,) = op.result.value.static_shape or [counted(op, start, limit, step).within(0)]
+    return (b.iota(count).cast(dtype) * step + start).cast(op.dtype)
+
+
+def _float_count(op: Match, start: Expr, limit: Expr, step: Expr) -> Expr:
+    """Runtimes and ONNX's inference divide doubles: a float may round down to a whole number."""
+    dtype = DOUBLE if op.target.has("Div", DOUBLE) else step.dtype
+    steps = (limit - start).cast(dtype) / step.cast(dtype)
+    whole = steps.cast(INT64)
+    return op.b.Max(whole + (steps > whole.cast(dtype)).cast(INT64), 0)
+
+
+def _integer_count(op: Match, start: Expr, limit: Expr, step: Expr) -> Expr:
+    """The ceiling of `(limit - start) / step`, or zero, although the difference may overflow."""
+    direction = 1 - 2 * (step < 0).cast(INT64)
+    heads_there = (start <= limit) ^ (step < 0)
+    span = (limit - start) * heads_there.cast(INT64)
+    stride = max(-step.bounds[0], step.bounds[1])
+    farthest = max(limit.bounds[1] - start.bounds[0], start.bounds[1] - limit.bounds[0])
+    if INT64.holds_integers(0, min(farthest, stride * dims.MAX_SIZE) + stride):
+        return (span + (step - direction)) / step
+    start = start * (step != -1).cast(INT64)  # The least integer cannot be divided by -1.
+    ends = op.b.vector(start, start + span)
+    quotients = ends // step
+    rests = (ends - quotients * step) * direction
+    return quotients.take(1) - quotients.take(0) + (rests.take(1) > rests.take(0)).cast(INT64)
 
 
 @decomposes("ConstantOfShape", 9, 20, 21, 23, 24, 25)
@@ -94,20 +117,28 @@ def by_tiling(op: Match, b: Builder) -> Expr:
     x = x.unsqueeze(*range(rank - x.rank))
     if all(size == 1 for size in x.shape):
         return b.Tile(x, shape)
-    pairs = zip(x.shape, shape.elements)
-    grows = [None if dims.broadcast(size, wish) != size else 0 for size, wish in pairs]
-    grows = [1 if size == 1 else each for size, each in zip(x.shape, grows)]
-    mask = (b.Shape(x) == 1).cast(INT64) if None in grows else b.constant(grows, INT64)
-    return b.Tile(x, (shape - 1) * mask + 1)
+    if all(size in (1, dims.broadcast(size, wish)) for size, wish in zip(x.shape, shape.elements)):
+        grows = b.constant([size == 1 for size in x.shape], INT64)
+    else:
+        grows = (b.Shape(x) == 1).cast(INT64)
+    return b.Tile(x, (shape - 1) * grows + 1)
+
+
+@decomposes("Expand", 8, 13)
+def by_broadcast_positions(op: Match, b: Builder) -> Expr:
+    """Add broadcasts too, and needs to know no rank."""
+    x, shape = op.inputs
+    count = element_count(shape)
+    zeros = b.Tile([0], b.vector(count)) if op.target.has("Tile") else b.iota(count) * 0
+    return x.flatten().take(b.Add(b.positions(x), zeros.reshape(shape)))
 
 
 @decomposes("Tile", 6, 13)
 def by_concatenating(op: Match, b: Builder) -> Expr:
     x, repeats = op.inputs
-    require(
-        repeats.is_const and repeats.bounds[0] > 0 and repeats.bounds[1] <= _MAX_CONCATENATED_COPIES
-    )
-    for axis, count in enumerate(repeats.ints("")):
+    fewest, most = repeats.bounds
+    require(repeats.is_const and fewest > 0 and most <= _MAX_CONCATENATED_COPIES)
+    for axis, count in enumerate(repeats.ints("its repeats")):
         x = b.concat([x] * count, axis)
     return x
 
@@ -115,7 +146,8 @@ def by_concatenating(op: Match, b: Builder) -> Expr:
 @decomposes("Tile", 6, 13)
 def by_gathering(op: Match, b: Builder) -> Expr:
     x, repeats = op.inputs
-    require(repeats.is_const or op.target.has("Range") or op.target.has("Tile", FLOAT))
+    counts = op.target.has("Range") or op.target.has("NonZero") or op.target.has("Tile", FLOAT)
+    require(repeats.is_const or counts)  # Otherwise the positions would need a Tile themselves.
     for axis in range(x.rank):
         if repeats.elements[axis] != 1:
             size = x.dim(axis)

@@ -47,7 +47,7 @@ def zeros_copy_harmlessly(op: Match, b: Builder) -> Revision:
 
 @decomposes("Reshape", 14)
 def zeros_lined_up(op: Match, b: Builder) -> Expr:
-    """Adds axes of length one on either side, until each size that may be zero has a twin to copy."""
+    """Adds axes of length one on either side, until each possible zero has a twin to copy."""
     require(op.attrs["allowzero"])
     x, shape = op.inputs
     added: list[int] = []
@@ -73,7 +73,8 @@ def zeros_by_tiling(op: Match, b: Builder) -> Expr:
     require(op.attrs["allowzero"])
     x, shape = op.inputs
     zero = (shape == 0).cast(INT64)
-    first = (b.iota(shape.dim(0)) == b.ArgMax(zero.cast(FLOAT), keepdims=0)).cast(INT64)
+    marks = zero if shape.value.static_shape else b.vector(zero, 0)  # ArgMax needs an element.
+    first = (b.iota(shape.dim(0)) == b.ArgMax(marks.cast(FLOAT), keepdims=0)).cast(INT64)
     return b.Tile(b.Reshape(x, shape + zero * (1 - 2 * first)), 1 - zero)
 
 
@@ -84,9 +85,15 @@ def part_of_the_shape(op: Match, b: Builder) -> Expr:
     return b.Shape(op.inputs[0]).slice(0, start, INT64.limits[1] if end is None else end)
 
 
+def element_count(sizes: Expr) -> Expr:
+    """The product of a list whose length is unknown, and may be zero."""
+    return sizes.b.ReduceProd(sizes.b.vector(1, sizes), keepdims=0).within(0)
+
+
 @decomposes("Size", 1, 13, 19, 21, 23, 24, 25)
 def product_of_the_shape(op: Match, b: Builder) -> Expr:
-    return b.product(op.inputs[0].dims)
+    (x,) = op.inputs
+    return element_count(b.Shape(x)) if x.value.shape is None else b.product(x.dims)
 
 
 @decomposes("Flatten", 1, 9, 11, 13, 21, 23, 24, 25)
@@ -94,8 +101,8 @@ def flatten_by_reshaping(op: Match, b: Builder) -> Expr:
     (x,), axis = op.inputs, op.attrs["axis"]
     if x.value.shape is not None:
         return x.reshape(b.product(x.dims[:axis]), b.product(x.dims[axis:]))
-    parts = b.Shape(x).slice(0, 0, axis), b.Shape(x).slice(0, axis)
-    return x.reshape(*(b.ReduceProd(b.vector(1, part)) for part in parts))
+    shape = b.Shape(x)
+    return x.reshape(element_count(shape.slice(0, 0, axis)), element_count(shape.slice(0, axis)))
 
 
 def axis_mask(axes: Expr, rank: Expr | int) -> Expr:
@@ -116,8 +123,8 @@ def _counts_up_to(mask: Expr) -> Expr:
 
 @decomposes("Squeeze Unsqueeze", 13, 21, 23, 24, 25)
 def no_axes(op: Match, b: Builder) -> Expr:
-    axes = op.operands[-1]
-    require(len(op.operands) == 2 and axes is not None and axes.value.shape == (0,))
+    _, *axes = op.raw.operands
+    require(axes and axes[0].shape == (0,))
     return op.inputs[0]
 
 
@@ -132,11 +139,11 @@ def unsqueeze_by_reshaping(op: Match, b: Builder) -> Expr:
 @decomposes("Squeeze", 13, 21, 23, 24, 25)
 def squeeze_by_reshaping(op: Match, b: Builder) -> Expr:
     (x,), axes = op.inputs, op.optional("axes")
+    if op.result.value.shape == ():
+        return x.scalar()
     shape = b.Shape(x)
     kept = (shape != 1).cast(INT64) if axes is None else 1 - axis_mask(axes, shape.dim(0))
     rank = kept.sum(0) if axes is None else shape.dim(0) - b.Size(axes)
-    if op.result.value.shape == ():
-        return x.scalar()
     # The axis that lands at a position comes after all that have at most so many kept up to them.
     sources = (_counts_up_to(kept) <= b.iota(rank).unsqueeze(1)).cast(FLOAT).sum(1)
     return x.reshape(shape.take(sources.cast(INT64)))
@@ -150,7 +157,7 @@ def no_copy(op: Match, b: Builder) -> Expr:
 
 
 @decomposes("Identity", 1, 13, 14, 16, 19, 21, 23, 24, 25)
-def copy_by_reshaping(op: Match, b: Builder) -> Expr:
+def copy_by_concatenating(op: Match, b: Builder) -> Expr:
     (x,) = op.inputs
     require(isinstance(x.type, TensorType))
     return b.copy(x, "Concat", axis=0) if x.rank else b.copy(x.unsqueeze(0), "Squeeze")
