@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
-
 from onnxc.ir.dtypes import INT64, STRING
 from onnxc.passes.conversion import (
     Builder,
@@ -19,6 +15,7 @@ from onnxc.passes.conversion import (
     raises,
     require,
 )
+from onnxc.passes.rules.selection import fits_an_attribute
 from onnxc.passes.rules.slicing import per_axis
 
 keeps_meaning("Pad", 13, 18, 19, 21, 23, 24, 25)
@@ -32,7 +29,7 @@ def _all_pads(op: Match, b: Builder) -> Expr:
     if axes is None:
         return pads
     halves = pads.slice(0, 0, axes.dim(0)), pads.slice(0, axes.dim(0))
-    return b.vector(*(per_axis(half, axes, x.rank, 0) for half in halves))
+    return b.vector(*(per_axis(half, axes, b.Shape(x).dim(0), 0) for half in halves))
 
 
 def _fill(op: Match, b: Builder) -> Expr:
@@ -54,12 +51,11 @@ def pads_for_every_axis(op: Match, b: Builder) -> Revision:
 @lowers("Pad", 11)
 def pads_to_attribute(op: Match, b: Builder) -> Revision:
     x, pads = op.inputs
-    require(op.dtype is not STRING and x.value.shape != ())
+    require((op.dtype.is_float or op.dtype.is_integral) and x.value.shape != ())
     fill = 0.0
     if op.attrs["mode"] == "constant":
         fill = _fill(op, b).data("its fill value").item()
-        with np.errstate(over="ignore"):
-            require(float(np.float32(fill)) == fill or math.isnan(fill))
+        require(fits_an_attribute(fill))
     return op.revised([x], pads=pads.ints("its pads"), value=float(fill))
 
 

@@ -36,6 +36,12 @@ def broadcast_against(x: Expr, *others: Expr) -> Expr:
     return x
 
 
+def fits_an_attribute(number: float) -> bool:
+    """Whether single precision, which is all that an attribute has, holds the number."""
+    with np.errstate(over="ignore"):
+        return float(np.float32(number)) == number or math.isnan(number)
+
+
 @decomposes("Where", 9, 16)
 def known_condition(op: Match, b: Builder) -> Expr:
     condition, if_true, if_false = op.inputs
@@ -108,13 +114,23 @@ def by_comparing(op: Match, b: Builder) -> Expr:
     return reduce(pick, op.inputs)
 
 
+def _limits(op: Match) -> tuple[Expr | None, Expr | None]:
+    """A limit that is left out is the type's own, which still clips an infinity."""
+    low, high = op.optional("min"), op.optional("max")
+    if not op.dtype.is_float or is_finite(op, op.inputs[0]):
+        return low, high
+    least, most = (op.b.constant(limit, op.dtype) for limit in op.dtype.limits)
+    return least if low is None else low, most if high is None else high
+
+
 @lowers("Clip", 13)
 def ordered_limits(op: Match, b: Builder) -> Revision:
     """From version 13, a minimum above the maximum gives the maximum."""
     low, high = op.optional("min"), op.optional("max")
-    if low is None or high is None or _is_at_most(low, high):
-        return op.revised()
-    return op.revised([op.inputs[0], b.Min(low, high), high])
+    if low is not None and high is not None and not _is_at_most(low, high):
+        return op.revised([op.inputs[0], b.Min(low, high), high])
+    # A narrow float may yet be computed in a wider type, which has other limits.
+    return op.revised([op.inputs[0], *_limits(op)] if op.dtype.bits < 32 else None)
 
 
 def _is_at_most(low: Expr, high: Expr) -> bool:
@@ -127,13 +143,10 @@ def _is_at_most(low: Expr, high: Expr) -> bool:
 def limits_to_attributes(op: Match, b: Builder) -> Revision:
     require(op.dtype.is_float)
     limits = {}
-    for name, unlimited in (("min", -math.inf), ("max", math.inf)):
-        if (limit := op.optional(name)) is not None:
-            limits[name] = number = float(limit.data(f"its {name}").item())
-            with np.errstate(over="ignore"):
-                require(float(np.float32(number)) == number, f"its {name} does not fit a float")
-        elif op.dtype is DOUBLE:  # The default would clip at the largest float.
-            limits[name] = unlimited
+    for name, default in zip(("min", "max"), op.dtype.limits):
+        limit = op.optional(name)
+        limits[name] = default if limit is None else float(limit.data(f"its {name}").item())
+        require(fits_an_attribute(limits[name]), f"its {name} does not fit a float")
     return op.revised(op.inputs, **limits)
 
 
@@ -145,6 +158,6 @@ def limits_to_inputs(op: Match, b: Builder) -> Revision:
 
 @decomposes("Clip", 11, 12, 13)
 def by_max_and_min(op: Match, b: Builder) -> Expr:
-    x, low, high = op.inputs[0], op.optional("min"), op.optional("max")
+    (x,), (low, high) = op.inputs, _limits(op)
     x = x if low is None else b.Max(x, low.scalar())
     return x if high is None else b.Min(x, high.scalar())

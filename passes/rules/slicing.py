@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from onnxc.ir import dims
 from onnxc.ir.dtypes import FLOAT, INT64
@@ -29,12 +29,11 @@ def from_the_front(position: Expr, size: Expr | int) -> Expr:
     return position + (size if position.bounds[1] < 0 else (position < 0).cast(INT64) * size)
 
 
-def per_axis(entries: Expr, axes: Expr, rank: int, default: int) -> Expr:
+def per_axis(entries: Expr, axes: Expr, rank: Expr | int, default: int) -> Expr:
     """Spreads one entry for each listed axis over all axes. The others get the default."""
     b = entries.b
-    listed = b.vector(
-        rank, from_the_front(axes, rank)
-    )  # No axis matches the first, so it wins a tie.
+    # No axis matches the first entry, which wins the tie where none of the others does.
+    listed = b.vector(rank, from_the_front(axes, rank))
     place = b.ArgMax((b.iota(rank).unsqueeze(1) == listed).cast(FLOAT), axis=1, keepdims=0)
     return b.vector(default, entries).take(place)
 
@@ -89,7 +88,7 @@ def by_gathering(op: Match, b: Builder) -> Expr:
         backwards = (step < 0).cast(INT64)
         start = b.Min(b.Max(from_the_front(start, size), 0), size - backwards)
         end = b.Min(b.Max(from_the_front(end, size), -backwards), size - backwards)
-        step = b.Max(b.Min(step, dims.MAX_SIZE), -dims.MAX_SIZE)  # Keep the count from overflowing.
+        step = b.Max(b.Min(step, dims.MAX_SIZE), -dims.MAX_SIZE)  # Range is cheaper when bounded.
         x = x.take(b.Range(start, end, step), axis)
     return x
 
@@ -126,10 +125,12 @@ def parts_to_input(op: Match, b: Builder) -> Revision:
 @decomposes("Split", 13)
 def by_slicing(op: Match, b: Builder) -> list[Expr]:
     (x,), parts, axis, count = op.inputs, op.optional("split"), op.attrs["axis"], op.output_count
-    sizes = [
-        x.dim(axis) / count if parts is None else parts.take(n).within(0) for n in range(count)
-    ]
+    if parts is None:
+        sizes = [x.dim(axis) / count] * count
+    else:
+        sizes = [parts.take(n).within(0) for n in range(count)]
     edges = list(accumulate(sizes, initial=b.constant(0)))
-    if op.target.has("Slice") and (all(edge.is_const for edge in edges) or op.target.has("Range")):
-        return [x.slice(axis, start, end) for start, end in zip(edges, edges[1:])]
+    slice_takes_inputs = (schema := op.target.schema("Slice")) and "starts" in schema.positions
+    if slice_takes_inputs or (schema and all(edge.is_const for edge in edges)):
+        return [x.slice(axis, start, end) for start, end in pairwise(edges)]
     return [x.take(b.iota(size) + start, axis) for start, size in zip(edges, sizes)]

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from harness import check, operators, refusal
+import onnxc
+from harness import check, operators, parse, refusal, run_reference
 
 GRID = np.arange(24).reshape(2, 3, 4) - 5
 
@@ -62,3 +63,22 @@ def test_centre_crop_pad_puts_the_odd_element_last():
 )
 def test_bad_axes_are_named(constants, cause):
     assert cause in refusal(pad(constants), 13)
+
+
+def test_listed_axes_of_an_unknown_rank():
+    text = """(float[N] flat, int64[R] s) => (float[A,B,C] y)
+        <int64[2] pads = {1,2}, int64[1] axes = {-1}> {
+        x = Reshape(flat, s) y = Pad(x, pads, , axes) }"""
+    check(text, {"flat": GRID.ravel(), "s": GRID.shape}, targets=[17, 11])
+
+
+@pytest.mark.parametrize("fill", ["nan", "-0.0", "-inf"])
+def test_special_fill_values(fill):
+    constants = f"int64[2] pads = {{1,0}}, float value = {{{fill}}}, int64[1] axes = {{0}}"
+    check(pad(constants), {"x": GRID}, {"x": GRID[:0]}, targets=[7])
+
+
+def test_complex_numbers_are_padded_by_concatenating():
+    text = "(complex64[2] x) => (complex64[3] y) <int64[2] pads = {1,0}> { y = Pad(x, pads) }"
+    model = onnxc.compile(parse(text), 9).model
+    assert run_reference(model, {"x": np.array([1j, 2], np.complex64)})[0].tolist() == [0, 1j, 2]

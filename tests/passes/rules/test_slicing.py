@@ -1,0 +1,66 @@
+from itertools import product
+
+import numpy as np
+import pytest
+
+from harness import MAX, MIN, check, noise, operators
+
+GRID = np.arange(24).reshape(2, 3, 4)
+
+
+def test_every_kind_of_start_end_and_step():
+    text = """(float[N] x, int64[1] a, int64[1] b, int64[1] c) => (float[M] y) {
+        y = Slice(x, a, b, , c) }"""
+    places, steps = [MIN, -5, -1, 0, 2, MAX], [MIN, -2, 1, 3, MAX]
+    feeds, want = [], []
+    for size, start, end, step in product([0, 4], places, places, steps):
+        feeds.append({"x": range(size), "a": [start], "b": [end], "c": [step]})
+        # Unlike Python, ONNX starts at the first element when it walks back from before it.
+        want.append([range(size)[max(start, -size) : end : step]])
+    check(text, *feeds, want=want, targets=[9])
+    check(text, *feeds[::11], want=want[::11], targets=[8, 7])
+
+
+@pytest.mark.parametrize("index", ["int32", "int64"])
+def test_axes_at_run_time(index):
+    text = f"""(int64[A,B,C] x, {index}[K] a, {index}[K] b, {index}[K] axes, {index}[K] c)
+        => (int64[D,E,F] y) {{ y = Slice(x, a, b, axes, c) }}"""
+    check(
+        text,
+        {"x": GRID, "a": [-1, 1], "b": [-9, 2], "axes": [-1, 0], "c": [-2, 1]},
+        {"x": GRID, "a": [2], "b": [1], "axes": [1], "c": [1]},
+        targets=[10, 9, 7],
+    )
+
+
+def test_constant_amounts_stay_one_operator():
+    text = """(float[A,B,C] x) => (float[D,E,F] y)
+        <int64[2] a = {-3, 1}, int64[2] b = {9223372036854775807, -1}, int64[2] axes = {-1, 1}> {
+        y = Slice(x, a, b, axes) }"""
+    assert operators(check(text, {"x": GRID}).model) == ["Slice"]
+
+
+def test_amounts_become_inputs():
+    text = "(float[A,B,C] x) => (float[D,E,F] y) { y = Slice<starts=[1, -2], ends=[9, 9]>(x) }"
+    check(text, {"x": GRID}, opset=9, targets=[10, 21])
+
+
+def split(call, inputs=""):
+    return f"""(float[N,M] x{inputs}) => (float[N,A] a, float[N,B] b, float[N,C] c) {{
+        a, b, c = {call} }}"""
+
+
+@pytest.mark.parametrize("unwanted", ["", "Split", "Split,Slice"])
+def test_the_last_part_may_be_shorter(unwanted):
+    text = split("Split<axis=-1, num_outputs=3>(x)")
+    check(text, {"x": noise(2, 7)}, {"x": noise(0, 6)}, targets=[17, 10, 7], without=unwanted)
+
+
+def test_parts_at_run_time_may_be_empty():
+    text = split("Split<axis=1>(x, parts)", ", int64[3] parts")
+    check(text, {"x": noise(2, 5), "parts": [2, 0, 3]}, {"x": noise(2, 1), "parts": [0, 0, 1]})
+
+
+@pytest.mark.parametrize("parts", ["", ", split=[1, 0, 5]"])
+def test_parts_are_raised(parts):
+    check(split(f"Split<axis=1{parts}>(x)"), {"x": noise(2, 6)}, opset=11, targets=[13, 18])
