@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from functools import reduce
 
-from onnxc.ir.dtypes import DOUBLE, FLOAT
+from onnxc.ir.dtypes import DOUBLE, FLOAT, INT64
 from onnxc.passes.conversion import (
     Builder,
     Expr,
@@ -21,12 +21,13 @@ keeps_meaning("Add Div Mul Sub", 13, 14)
 keeps_meaning("Abs Ceil Exp Floor Log Neg Reciprocal Sqrt", 13)
 keeps_meaning("Pow", 12, 13, 15)
 
-_MAX_UNROLLED_EXPONENT = 64
+_MAX_INTEGER_EXPONENT = 64
+_MAX_FLOAT_EXPONENT = 4  # Every product rounds.
 
 
 @decomposes("Mean Sum", 6, 8, 13)
 def by_adding(op: Match, b: Builder) -> Expr:
-    terms = [x.cast(FLOAT) if op.dtype.bits < 32 else x for x in op.inputs]
+    terms = [x.at_least_float() for x in op.inputs]
     total: Expr = reduce(operator.add, terms)
     return (total / len(terms) if op.kind == "Mean" else total).cast(op.dtype)
 
@@ -39,9 +40,10 @@ def times_minus_one(op: Match, b: Builder) -> Expr:
 
 @decomposes("Sub", 7, 13, 14)
 def plus_the_negative(op: Match, b: Builder) -> Expr:
-    require(op.dtype.is_float or op.dtype.is_signed_integer)
+    """The largest unsigned integer wraps around to -1."""
     x, y = op.inputs
-    return b.Add(x, y * -1)
+    least, most = op.dtype.limits
+    return b.Add(x, y * (-1 if least < 0 else most))
 
 
 @decomposes("Abs", 6, 13)
@@ -67,8 +69,8 @@ def exponent_of_the_same_type(op: Match, b: Builder) -> Revision:
     base, exponent = op.inputs
     require(base.dtype.is_float)
     converted = exponent.cast(base.dtype)
-    if exponent.is_const and converted.is_const:
-        require(converted.data("").tolist() == exponent.data("").tolist())
+    if exponent.const is not None and converted.const is not None:
+        require(converted.const.tolist() == exponent.const.tolist())
     elif exponent.dtype.is_integer:
         require(base.dtype is DOUBLE or base.dtype.holds_integers(*exponent.bounds))
     else:
@@ -81,14 +83,24 @@ def by_squaring(op: Match, b: Builder) -> Expr:
     """A small whole exponent needs only products, which keep every digit of an integer."""
     base, exponent = op.inputs
     require(exponent.is_const and exponent.value.shape == ())
-    power = float(exponent.data("").item())
-    require(
-        power.is_integer() and 1 <= power <= (_MAX_UNROLLED_EXPONENT if op.dtype.is_integer else 4)
-    )
-    result = base
+    power = float(exponent.data("its exponent").item())
+    most = _MAX_INTEGER_EXPONENT if op.dtype.is_integer else _MAX_FLOAT_EXPONENT
+    require(power.is_integer() and 1 <= power <= most)
+    result = base = base.at_least_float()
     for bit in f"{int(power):b}"[1:]:
         result = result * result * base if bit == "1" else result * result
-    return result
+    return result.cast(op.dtype)
+
+
+@decomposes("Pow", 12, 13, 15)
+def by_halving_the_exponent(op: Match, b: Builder) -> Expr:
+    """A double lacks the last digits of a large power, but holds those of its square root."""
+    base, exponent = op.inputs
+    require(base.dtype is INT64 and exponent.dtype.is_integer)
+    half = exponent // 2
+    is_odd = (exponent - half * 2).cast(INT64)
+    root = b.Pow(base.cast(DOUBLE), half.cast(DOUBLE)).cast(INT64)
+    return root * root * (is_odd * (base - 1) + 1)
 
 
 @decomposes("Pow", 12, 13, 15)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from onnxc.ir.dtypes import FLOAT
+from onnxc.ir.dtypes import DOUBLE, FLOAT
 from onnxc.passes.conversion import (
     Builder,
     Expr,
@@ -12,6 +12,7 @@ from onnxc.passes.conversion import (
     Match,
     decomposes,
     keeps_meaning,
+    require,
 )
 
 keeps_meaning("Erf", 13)
@@ -26,14 +27,22 @@ _ERF_COEFFICIENTS = (
 
 @decomposes("Gelu", 20)
 def gelu(op: Match, b: Builder) -> Expr:
-    (x,), form = op.inputs, op.attrs["approximate"]
+    x, form = op.inputs[0].at_least_float(), op.attrs["approximate"]
     if form == "none":
-        return x * (b.Erf(x / math.sqrt(2)) + 1) * 0.5
-    if form != "tanh":
+        gate = b.Erf(x / math.sqrt(2))
+    elif form == "tanh":
+        gate = b.Tanh((x + b.Pow(x, b.constant(3, x.dtype)) * 0.044715) * math.sqrt(2 / math.pi))
+    else:
         raise MalformedError(f"'{form}' is not an approximation of Gelu")
-    x = x.cast(FLOAT) if x.dtype.bits < 32 else x  # The cube would overflow.
-    inner = (x + b.Pow(x, b.constant(3, x.dtype)) * 0.044715) * math.sqrt(2 / math.pi)
-    return (x * 0.5 * (b.Tanh(inner) + 1)).cast(op.dtype)
+    return (x * 0.5 * (gate + 1)).cast(op.dtype)  # Halving last would overflow first.
+
+
+@decomposes("Erf", 9, 13)
+def erf_in_single_precision(op: Match, b: Builder) -> Expr:
+    require(op.dtype is not FLOAT and op.target.has("Erf", FLOAT))
+    if op.dtype is DOUBLE:
+        op.approximate("erf", "Erf is computed in float, with an absolute error below 5e-7")
+    return b.Erf(op.inputs[0].cast(FLOAT)).cast(op.dtype)
 
 
 @decomposes("Erf", 9, 13)
