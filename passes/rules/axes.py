@@ -16,8 +16,9 @@ keeps_meaning(f"{_COUNT_FROM_THE_BACK_AT_11} {_REDUCTIONS} Squeeze Unsqueeze", 1
 
 @lowers(_COUNT_FROM_THE_BACK_AT_11, 11)
 def axis_from_the_front(op: Match, b: Builder) -> Revision:
+    counted_in = op.result if op.kind == "Concat" else op.inputs[0]  # Any part gives it a rank.
     axis = op.attrs["axis"]
-    return op.revised() if axis is None or axis >= 0 else op.revised(axis=op.inputs[0].axis(axis))
+    return op.revised() if axis is None or axis >= 0 else op.revised(axis=counted_in.axis(axis))
 
 
 @lowers(f"{_REDUCTIONS} Squeeze Unsqueeze", 11)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from onnxc.ir.dtypes import DOUBLE, FLOAT, INT32, INT64, UINT64
+from onnxc.ir.dtypes import BOOL, DOUBLE, FLOAT, INT32, INT64, UINT64
 from onnxc.ir.traits import REDUCTIONS
 from onnxc.passes.conversion import Builder, Expr, Match, decomposes, keeps_meaning, require
 from onnxc.passes.rules.reshaping import axis_mask
@@ -38,7 +38,7 @@ def over_no_axes(op: Match, b: Builder) -> Expr:
 @decomposes(_AXES_INPUT_AT_18, 18, 20, 28)
 @decomposes("ReduceSum", 13)
 def over_run_time_axes(op: Match, b: Builder) -> Expr:
-    """Splits each axis in two, with its whole length in the half that is reduced or in the other."""
+    """Splits each axis in two, with its whole length in the reduced half or in the other."""
     (x,), axes = op.inputs, op.optional("axes")
     require(axes is not None and not axes.is_const and axes.value.shape != (0,))
     assert axes is not None
@@ -51,9 +51,10 @@ def over_run_time_axes(op: Match, b: Builder) -> Expr:
     result = b.op(op.kind, pairs, list(range(0, 2 * x.rank, 2)), keepdims=0)
     if op.attrs["keepdims"]:
         return result
-    if axes.value.static_shape is None:
-        axes = b.NonZero(reduced).flatten()
-    return b.Squeeze(result, axes)
+    if axes.value.static_shape is not None:
+        return b.Squeeze(result, axes)
+    # Runtimes read an empty list as "every axis of length one", so always give them an axis.
+    return b.Squeeze(result.unsqueeze(0), b.NonZero(b.vector(1, reduced)).flatten())
 
 
 @decomposes("ReduceMax ReduceMin", 18, 20)
@@ -64,25 +65,36 @@ def extreme_of_wider_integers(op: Match, b: Builder) -> Expr:
     if op.dtype is UINT64:
         shift = INT64.limits[0]
         return (_reduce(op, op.kind, x.cast(INT64) + shift) + shift).cast(UINT64)
-    wide = next(
-        each for each in (FLOAT, INT32, INT64) if each is not op.dtype and each.holds(op.dtype)
-    )
-    extreme = _reduce(op, op.kind, x.cast(wide))
-    return (b.Max(extreme, least) if op.kind == "ReduceMax" else b.Min(extreme, most)).cast(
-        op.dtype
-    )
+    wider = (each for each in (FLOAT, INT32, INT64) if each is not op.dtype)
+    extreme = _reduce(op, op.kind, x.cast(next(each for each in wider if each.holds(op.dtype))))
+    extreme = b.Max(extreme, least) if op.kind == "ReduceMax" else b.Min(extreme, most)
+    return extreme.cast(op.dtype)
 
 
-@decomposes("ReduceMin", 18, 20)
-def mirrored_maximum(op: Match, b: Builder) -> Expr:
-    require(op.dtype.is_float)
-    return -_reduce(op, "ReduceMax", -op.inputs[0])
+@decomposes("ReduceMax ReduceMin", 18, 20)
+def opposite_extreme(op: Match, b: Builder) -> Expr:
+    return _mirrored(_reduce(op, _opposite(op), _mirrored(op.inputs[0])))
+
+
+def _opposite(op: Match) -> str:
+    """Max for Min and Min for Max, if the target is better off with that."""
+    kind = op.kind[:-3] + ("Min" if op.kind.endswith("Max") else "Max")
+    require(op.target.has(kind, op.dtype) or not op.target.has(op.kind))
+    require(op.target.has(kind))
+    return kind
+
+
+def _mirrored(x: Expr) -> Expr:
+    """Reverses the order of a type's values. Neg would leave the least integer as it is."""
+    if x.dtype is BOOL:
+        return ~x
+    least, most = x.dtype.limits
+    return -x if x.dtype.is_float else (least + most) - x
 
 
 @decomposes("ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare", 18, 28)
 def by_summing(op: Match, b: Builder) -> Expr:
-    (x,) = op.inputs
-    x = x.cast(FLOAT) if op.dtype.is_float and op.dtype.bits < 32 else x
+    x = op.inputs[0].at_least_float()
     terms = {"ReduceL1": abs(x), "ReduceLogSum": x}.get(op.kind, x * x)
     total = _reduce(op, "ReduceSum", terms)
     if outer := {"ReduceL2": "Sqrt", "ReduceLogSum": "Log"}.get(op.kind):
@@ -104,10 +116,10 @@ def around_the_maximum(op: Match, b: Builder) -> Expr:
 
 @decomposes("ReduceMean", 18)
 def sum_over_count(op: Match, b: Builder) -> Expr:
-    (x,), axes = op.inputs, op.optional("axes")
-    x = x.cast(FLOAT) if op.dtype.is_float and op.dtype.bits < 32 else x
-    listed = set() if axes is None else {x.axis(axis) for axis in axes.ints("its axes")}
-    count = b.product([x.dim(axis) for axis in sorted(listed)] or x.dims)
+    x, axes = op.inputs[0].at_least_float(), op.optional("axes")
+    listed = [] if axes is None else sorted({x.axis(axis) for axis in axes.ints("its axes")})
+    count = b.product([x.dim(axis) for axis in listed]) if listed else b.Size(x)
+    count = count if op.dtype.is_float else b.Max(count, 1)  # Dividing an integer by zero traps.
     return (_reduce(op, "ReduceSum", x) / count.cast(x.dtype)).cast(op.dtype)
 
 
@@ -126,3 +138,8 @@ def index_of_a_wide_integer(op: Match, b: Builder) -> Expr:
     (x,), axis = op.inputs, op.attrs["axis"]
     extreme = b.op(op.kind.replace("Arg", "Reduce"), x, [axis])
     return b.ArgMax((x == extreme).cast(FLOAT), **op.attrs)
+
+
+@decomposes("ArgMax ArgMin", 12, 13)
+def index_of_the_opposite_extreme(op: Match, b: Builder) -> Expr:
+    return b.op(_opposite(op), _mirrored(op.inputs[0]), **op.attrs)
