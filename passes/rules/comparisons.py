@@ -160,5 +160,6 @@ def beyond_the_largest(op: Match, b: Builder) -> Expr:
     (x,) = op.inputs
     x = x if x.dtype is DOUBLE else x.cast(FLOAT)
     least, most = x.dtype.limits
-    above = x > (most if op.attrs["detect_positive"] else math.inf)
-    return above | (x < least) if op.attrs["detect_negative"] else above
+    if not op.attrs["detect_positive"]:
+        return x < (least if op.attrs["detect_negative"] else -math.inf)
+    return (x > most) | (x < least) if op.attrs["detect_negative"] else x > most

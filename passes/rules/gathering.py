@@ -40,9 +40,8 @@ def row_positions(data: Expr, indices: Expr, batch: int = 0) -> tuple[Expr, Expr
         if axis < batch:
             coordinate = b.iota(data.dim(axis)).along(axis, indices.rank - 1)
         else:
-            coordinate = from_the_front(
-                indices.take(axis - batch, indices.rank - 1), data.dim(axis)
-            )
+            column = indices.take(axis - batch, indices.rank - 1)
+            coordinate = from_the_front(column, data.dim(axis))
         flat = coordinate * b.product(data.dims[axis + 1 : depth]) + flat
     return data.reshape(b.product(data.dims[:depth]), *data.dims[depth:]), flat.within(0)
 

@@ -17,7 +17,9 @@ def _tail(op: Match, x: Expr) -> list[int]:
 
 
 def _root_mean_square(x: Expr, axes: list[int], epsilon: float) -> Expr:
-    return x.b.Sqrt(x.b.Add(x.b.ReduceMean(x.b.Pow(x, x.b.constant(2, x.dtype)), axes), epsilon))
+    b = x.b
+    mean_square = b.ReduceMean(b.Pow(x, b.constant(2, x.dtype)), axes)
+    return b.Sqrt(b.Add(mean_square, epsilon))
 
 
 @decomposes("LayerNormalization", 17)
@@ -37,9 +39,8 @@ def layer_normalization(op: Match, b: Builder) -> list[Expr]:
 def rms_normalization(op: Match, b: Builder) -> Expr:
     x, scale = op.inputs
     wide = _stashed(op, x)
-    return (wide / _root_mean_square(wide, _tail(op, x), op.attrs["epsilon"])).cast(
-        scale.dtype
-    ) * scale
+    normal = wide / _root_mean_square(wide, _tail(op, x), op.attrs["epsilon"])
+    return normal.cast(scale.dtype) * scale
 
 
 @raises("GroupNormalization", 21)

@@ -1,8 +1,7 @@
-"""Softmax, LogSoftmax and Hardmax: over one axis from version 13, over the flattened tail before."""
+"""Softmax, LogSoftmax and Hardmax: over one axis from version 13, over a flattened tail before."""
 
 from __future__ import annotations
 
-from onnxc.ir.dtypes import FLOAT
 from onnxc.passes.conversion import (
     Builder,
     Expr,
@@ -33,7 +32,7 @@ def innermost_axis(op: Match, b: Builder) -> Revision:
 @decomposes(_FAMILY, 13)
 def axis_moved_to_the_back(op: Match, b: Builder) -> Expr:
     (x,), axis = op.inputs, op.attrs["axis"]
-    require(x.axis(axis) != x.rank - 1)
+    require(op.target.has(op.kind) and x.axis(axis) != x.rank - 1)
     return op.again(x.moveaxis(axis, -1), axis=-1).moveaxis(-1, axis)
 
 
@@ -46,8 +45,7 @@ def tail_flattened(op: Match, b: Builder) -> Expr:
 
 @decomposes("LogSoftmax Softmax", 13)
 def by_exponentials(op: Match, b: Builder) -> Expr:
-    (x,), axis = op.inputs, op.attrs["axis"]
-    x = x.cast(FLOAT) if op.dtype.bits < 32 else x
+    x, axis = op.inputs[0].at_least_float(), op.attrs["axis"]
     shifted = x - b.ReduceMax(x, [axis])
     weights = b.Exp(shifted)
     total = weights.sum(axis, keepdims=True)
