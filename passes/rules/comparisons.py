@@ -159,7 +159,7 @@ def unordered(op: Match, b: Builder) -> Expr:
 def beyond_the_largest(op: Match, b: Builder) -> Expr:
     (x,) = op.inputs
     x = x if x.dtype is DOUBLE else x.cast(FLOAT)
-    least, most = x.dtype.limits
+    most: float = x.dtype.limits[1]
     if not op.attrs["detect_positive"]:
-        return x < (least if op.attrs["detect_negative"] else -math.inf)
-    return (x > most) | (x < least) if op.attrs["detect_negative"] else x > most
+        return x < (-most if op.attrs["detect_negative"] else -math.inf)
+    return (x > most) | (x < -most) if op.attrs["detect_negative"] else x > most

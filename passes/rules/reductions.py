@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from onnxc.ir.dtypes import BOOL, DOUBLE, FLOAT, INT32, INT64, UINT64
+from onnxc.ir.dtypes import BOOL, DOUBLE, FLOAT, INT32, INT64, UINT32, UINT64
 from onnxc.ir.traits import REDUCTIONS
 from onnxc.passes.conversion import Builder, Expr, Match, decomposes, keeps_meaning, require
 from onnxc.passes.rules.reshaping import axis_mask
@@ -63,7 +63,7 @@ def extreme_of_wider_integers(op: Match, b: Builder) -> Expr:
     require(op.dtype.is_integral and op.dtype is not INT64 and not op.target.has(op.kind, op.dtype))
     (x,), (least, most) = op.inputs, op.dtype.limits
     if op.dtype is UINT64:
-        shift = INT64.limits[0]
+        shift = b.constant(INT64.limits[0])
         return (_reduce(op, op.kind, x.cast(INT64) + shift) + shift).cast(UINT64)
     wider = (each for each in (FLOAT, INT32, INT64) if each is not op.dtype)
     extreme = _reduce(op, op.kind, x.cast(next(each for each in wider if each.holds(op.dtype))))
@@ -88,18 +88,23 @@ def _mirrored(x: Expr) -> Expr:
     """Reverses the order of a type's values. Neg would leave the least integer as it is."""
     if x.dtype is BOOL:
         return ~x
-    least, most = x.dtype.limits
-    return -x if x.dtype.is_float else (least + most) - x
+    return -x if x.dtype.is_float else x.b.Sub(sum(x.dtype.limits), x)
 
 
 @decomposes("ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare", 18, 28)
 def by_summing(op: Match, b: Builder) -> Expr:
     x = op.inputs[0].at_least_float()
+    outer = {"ReduceL2": "Sqrt", "ReduceLogSum": "Log"}.get(op.kind)
+    x = x.cast(DOUBLE) if outer and op.dtype.is_integer else x  # The sum alone may overflow.
     terms = {"ReduceL1": abs(x), "ReduceLogSum": x}.get(op.kind, x * x)
     total = _reduce(op, "ReduceSum", terms)
-    if outer := {"ReduceL2": "Sqrt", "ReduceLogSum": "Log"}.get(op.kind):
-        total = b.op(outer, total if op.dtype.is_float else total.cast(DOUBLE))
-    return total.cast(op.dtype)
+    return (b.op(outer, total) if outer else total).cast(op.dtype)
+
+
+@decomposes("ReduceSum", 13)
+def sum_of_wider_integers(op: Match, b: Builder) -> Expr:
+    require(op.dtype is UINT32)
+    return _reduce(op, "ReduceSum", op.inputs[0].cast(INT64)).cast(UINT32)
 
 
 @decomposes("ReduceLogSumExp", 18, 28)
@@ -119,8 +124,15 @@ def sum_over_count(op: Match, b: Builder) -> Expr:
     x, axes = op.inputs[0].at_least_float(), op.optional("axes")
     listed = [] if axes is None else sorted({x.axis(axis) for axis in axes.ints("its axes")})
     count = b.product([x.dim(axis) for axis in listed]) if listed else b.Size(x)
-    count = count if op.dtype.is_float else b.Max(count, 1)  # Dividing an integer by zero traps.
-    return (_reduce(op, "ReduceSum", x) / count.cast(x.dtype)).cast(op.dtype)
+    if op.dtype.is_float:
+        return (_reduce(op, "ReduceSum", x) / count.cast(x.dtype)).cast(op.dtype)
+    # The sum of integers may overflow, so quotients and remainders are summed apart.
+    x = x if op.dtype is UINT64 else x.cast(INT64)
+    count = b.Max(count, 1).cast(x.dtype)
+    shares = x / count
+    whole, rest = (_reduce(op, "ReduceSum", each) for each in (shares, x - shares * count))
+    floor = whole + rest // count
+    return (floor + ((floor < 0) & (rest % count != 0)).cast(x.dtype)).cast(op.dtype)
 
 
 @decomposes("ArgMax ArgMin", 12, 13)

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from onnxc.ir import dims
-from onnxc.ir.dtypes import BOOL, DOUBLE, FLOAT, INT64
+from onnxc.ir.dtypes import BOOL, INT64
 from onnxc.passes.conversion import (
     Builder,
     Expr,
@@ -152,8 +152,7 @@ def limits_to_attributes(op: Match, b: Builder) -> Revision:
 
 @raises("Clip", 11)
 def limits_to_inputs(op: Match, b: Builder) -> Revision:
-    given = op.attrs if op.dtype in (FLOAT, DOUBLE) else op.raw.attrs
-    return op.revised([op.inputs[0], given.get("min"), given.get("max")], min=None, max=None)
+    return op.revised([*op.inputs, op.attrs["min"], op.attrs["max"]], min=None, max=None)
 
 
 @decomposes("Clip", 11, 12, 13)

@@ -69,6 +69,22 @@ def test_a_mean_of_float16_does_not_overflow():
     check(text, {"x": [[60000, 60000]]}, want=[[[60000]]], targets=[7], without="ReduceMean")
 
 
+def test_a_mean_of_integers_truncates_and_does_not_overflow():
+    feed = {"x": [[2**31 - 1] * 3, [-(2**31)] * 3, [-7, 2, 0], [7, -2, 0], [3, -2, -2], [-3, 0, 0]]}
+    want = [[[2**31 - 1, -(2**31), -1, 1, 0, -1]]]
+    check(along_rows("ReduceMean", "int32"), feed, want=want, targets=[17, 7], without="ReduceMean")
+
+
+def test_the_squares_of_integers_do_not_overflow():
+    text, feed = along_rows("ReduceL2", "int32"), {"x": [[300_000, -400_000]]}
+    check(text, feed, want=[[[500_000]]], targets=[17, 7], without="ReduceL2")
+
+
+def test_an_unsigned_sum_wraps_around():
+    text, feed = along_rows("ReduceSum", "uint32"), {"x": [[2**31, 2**31, 3]]}
+    check(text, feed, want=[[[3]]], targets=[17, 7], runtime="onnxruntime")
+
+
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "uint32", "int64", "uint64"])
 @pytest.mark.parametrize("kind", ["ReduceMax", "ReduceMin"])
 def test_extremes_of_integers_and_of_nothing(kind, dtype):

@@ -88,6 +88,7 @@ def test_constant_limits_stay_one_operator():
     assert operators(check(text, {"x": FLOATS}).model) == ["Clip"]
 
 
-def test_limits_become_inputs():
-    text = "(float[N] x) => (float[N] y) { y = Clip<max=0.5>(x) }"
+@pytest.mark.parametrize("kind", ["float", "float16"])
+def test_limits_become_inputs(kind):
+    text = f"({kind}[N] x) => ({kind}[N] y) {{ y = Clip<max=0.5>(x) }}"
     check(text, {"x": FLOATS}, opset=7, targets=[11, 21])
