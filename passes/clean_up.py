@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from onnxc.ir.builder import Builder
 from onnxc.ir.dtypes import INT64
 from onnxc.ir.expr import Expr
-from onnxc.ir.graph import Module, Op, Origin, Value
+from onnxc.ir.graph import Module, Op, Origin, Region, Value
 from onnxc.ir.rewriter import Replacement, extend, remove_dead_code, rewrite, set_inputs
 from onnxc.ir.types import TensorType
 from onnxc.passes.conversion.driver import convert

@@ -18,7 +18,8 @@ class Available:
     """Results by what they compute. Each is visible from wherever the walk has come to."""
 
     def __init__(self) -> None:
-        self._results: dict[Hashable, Sequence[Value | None]] = {}
+        self._results: dict[Hashable, tuple[Sequence[Value | None], int]] = {}
+        self._depth = 0
         self._twins: dict[Value, Value] = {}
 
     def mark(self) -> int:
@@ -32,9 +33,11 @@ class Available:
     def region(self) -> Iterator[None]:
         """What a region computes ends with it."""
         mark = self.mark()
+        self._depth += 1
         try:
             yield
         finally:
+            self._depth -= 1
             self.forget_since(mark)
 
     def keys(self, op: Op) -> list[Hashable]:
@@ -52,17 +55,19 @@ class Available:
     def find(self, op: Op, keys: list[Hashable]) -> Sequence[Value | None] | None:
         """Earlier values for the operator's outputs. They learn what was known of these."""
         for key in keys:
-            if (earlier := self._results.get(key)) is not None:
+            if key in self._results:
+                earlier, depth = self._results[key]
                 for old, new in zip(op.outputs, earlier):
                     if old and new:
-                        tighten(new, old.bounds)
                         self._twins[old] = new
+                        if depth == self._depth:  # A promise inside a branch holds only if it runs.
+                            tighten(new, old.bounds)
                 return earlier
         return None
 
     def add(self, keys: list[Hashable], values: Sequence[Value | None]) -> None:
         for key in keys:
-            self._results.setdefault(key, values)
+            self._results.setdefault(key, (values, self._depth))
 
     def _operand(self, value: Value | None) -> Hashable:
         if value is None:

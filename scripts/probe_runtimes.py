@@ -81,7 +81,10 @@ class Prober:
     def run(self, release: str, batch: Iterable[Sample | Quirk]) -> None:
         todo = [each for each in batch if (release, each) not in self.outputs]
         jobs = [
-            (each.model().SerializeToString(), {k: worker.pack(v) for k, v in each.feed.items()})
+            (
+                each.model(OPSETS[release]).SerializeToString(),
+                {k: worker.pack(v) for k, v in each.feed.items()},
+            )
             for each in todo
         ]
         python, environment = Path(sys.executable), os.environ | {"OMP_NUM_THREADS": "1"}
@@ -173,9 +176,9 @@ class Prober:
         working = [each for each in self.base[schema] if self.works(release, each)]
         if release == TODAY or not working or not _is_elementwise(working[0]):
             return []
-        working.sort(key=lambda each: -each.data[each.node.input[0]].size)  # Reach the vector code.
-        floats = (self.with_special_values(each) for each in working)
-        return next(filter(None, floats), [])
+        floats = [rows for each in working if (rows := self.with_special_values(each))]
+        floats.sort(key=lambda rows: sum(array.size for array in rows[0][1].data.values()))
+        return floats[0] + floats[-1] if floats else []  # The scalar code, and the vector code.
 
     def entry(
         self,
@@ -184,7 +187,9 @@ class Prober:
         varied: list[tuple[str, DType, Sample]],
         special: list[tuple[str, Sample]],
     ) -> Entry | None:
-        entry = Entry(avoid=[name for name, each in special if not self.works(release, each)])
+        entry = Entry(
+            avoid=sorted({name for name, each in special if not self.works(release, each)})
+        )
         types: dict[str, set[DType]] = defaultdict(set)
         for variable, dtype, sample in varied:
             types[variable] |= {dtype} if self.works(release, sample) else set()

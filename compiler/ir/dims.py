@@ -13,8 +13,9 @@ from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 MAX_SIZE = 2**48
-"""No axis, and no product of axes, is longer: the tensor would not fit an address space."""
+"""No axis, and no product of different axes, is longer: the tensor would not fit an address space."""
 
+_SIZE = (0, MAX_SIZE)  # An atom with this very tuple is the length of an axis.
 _INT64 = (-(2**63), 2**63 - 1)
 _MAX_TERMS = _MAX_DEGREE = 8
 _serials = count()
@@ -89,7 +90,7 @@ Dim: TypeAlias = int | Sym
 
 def new_size(name: str = "") -> Sym:
     """The length of an axis, unrelated to any other."""
-    return Sym({(_Atom(name, (0, MAX_SIZE), frozenset()),): 1})
+    return Sym({(_Atom(name, _SIZE, frozenset()),): 1})
 
 
 def new_integer(bounds: tuple[int, int] = _INT64) -> Sym:
@@ -97,7 +98,7 @@ def new_integer(bounds: tuple[int, int] = _INT64) -> Sym:
     return Sym({(_Atom("", bounds, frozenset()),): 1})
 
 
-def derived(key: Hashable, bounds: tuple[int, int] = (0, MAX_SIZE)) -> Sym:
+def derived(key: Hashable, bounds: tuple[int, int] = _SIZE) -> Sym:
     """The result of a function that is no polynomial. Equal keys give equal results."""
     return Sym({(_derived.setdefault(key, _Atom("", bounds, frozenset())),): 1})
 
@@ -112,8 +113,8 @@ def bounds_of(dim: Dim) -> tuple[int, int]:
         for atom in monomial:
             corners = [x * y for x in (least, most) for y in atom.bounds]
             least, most = min(corners), max(corners)
-            if all(0 <= a.bounds[0] <= a.bounds[1] <= MAX_SIZE for a in monomial):
-                most = min(most, MAX_SIZE)
+        if len(set(monomial)) == len(monomial) and all(a.bounds is _SIZE for a in monomial):
+            most = min(most, MAX_SIZE)
         low += min(least * factor, most * factor)
         high += max(least * factor, most * factor)
     return (low, high) if _INT64[0] <= low and high <= _INT64[1] else _INT64
@@ -141,7 +142,7 @@ def minimum(a: Dim, b: Dim) -> Dim:
     if at_most(b, a):
         return b
     low, high = map(min, bounds_of(a), bounds_of(b))
-    return derived(("min", frozenset((a, b))), (low, high))
+    return derived(("min", frozenset((a, b))), _SIZE if (low, high) == _SIZE else (low, high))
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
@@ -172,6 +173,8 @@ def quotient(a: Dim, b: Dim) -> Dim:
                 {tuple((Counter(t) - divisor).elements()): each // factor for t, each in terms}
             )
     (low, high), positive = bounds_of(a), bounds_of(b)[0] >= 0
+    if positive and (low, high) == _SIZE:
+        return derived(("div", a, b))
     return derived(("div", a, b), (min(low, 0), max(high, 0)) if positive else _INT64)
 
 
@@ -189,7 +192,7 @@ def broadcast(a: Dim, b: Dim) -> Dim | None:
     if len(parts) > 4 * _MAX_TERMS:
         return new_size()
     names = {repr(part) for part in parts} - {"?"}
-    atom = _Atom(names.pop() if len(names) == 1 else "", (0, MAX_SIZE), parts)
+    atom = _Atom(names.pop() if len(names) == 1 else "", _SIZE, parts)
     return Sym({(_derived.setdefault(parts, atom),): 1})
 
 

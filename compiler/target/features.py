@@ -120,6 +120,21 @@ def wrapping(op: Op) -> bool:
     return not op.results[0].dtype.holds_integers(*(bounds_of(op.operands[0]) or (0, 0)))
 
 
+def wrapping_cast_chains(op: Op) -> bool:
+    """A Cast that drops high bits of what another Cast made from a float."""
+    producer = op.operands[0].op if wrapping(op) else None
+    return producer is not None and truncation(producer)
+
+
+def inner_padding(op: Op) -> bool:
+    """A Pad that copies from its input, and leaves the last axis as it is."""
+    if op.kind != "Pad" or op.attr("mode") == "constant":
+        return False
+    given = op.input("pads")
+    pads = given.const.array().tolist() if given and given.const else op.attr("pads")
+    return not pads or op.input("axes") is not None or not (pads[-1] or pads[len(pads) // 2 - 1])
+
+
 def low_rank(op: Op) -> bool:
     """Data that arrives at run time with fewer than two axes, or fewer than the result."""
     ranks = [len(value.shape or ()) for value in op.operands if not value.const]
@@ -129,6 +144,15 @@ def low_rank(op: Op) -> bool:
 
 def several_axes(op: Op) -> bool:
     return bool(op.operands) and (op.operands[0].shape is None or len(op.operands[0].shape) > 1)
+
+
+def scan_outputs(op: Op) -> bool:
+    """A Loop that stacks values, or whose body reads the counter."""
+    if op.kind != "Loop":
+        return False
+    body = op.regions["body"]
+    reads_counter = any(body.inputs[0] in each.inputs for each in op.walk())
+    return reads_counter or len(body.results) >= len(body.inputs)
 
 
 def extra_outputs(op: Op) -> bool:
@@ -152,8 +176,8 @@ def infinity(op: Op) -> bool:
 
 _ALL = (
     all_axes, broadcasting, cast_chains, constant_operands, empty_tensors, extra_outputs,
-    implied_kernel, infinity, inner_axis, low_rank, nan, negative_axes, negative_indices,
-    negative_pads, scalars, several_axes, string_blocks, to_bool, truncation, unsorted_axes,
-    wrapping,
+    implied_kernel, infinity, inner_axis, inner_padding, low_rank, nan, negative_axes, negative_indices,
+    negative_pads, scalars, scan_outputs, several_axes, string_blocks, to_bool, truncation, unsorted_axes,
+    wrapping, wrapping_cast_chains,
 )  # fmt: skip
 FEATURES: dict[str, Callable[[Op], bool]] = {f.__name__.replace("_", "-"): f for f in _ALL}

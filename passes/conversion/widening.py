@@ -5,10 +5,10 @@ from __future__ import annotations
 from onnxc.ir import traits
 from onnxc.ir.builder import Builder
 from onnxc.ir.dtypes import BOOL, FLOAT, DType
-from onnxc.ir.errors import Decline, require
+from onnxc.ir.errors import require
 from onnxc.ir.expr import Expr
 from onnxc.ir.graph import Op, Value
-from onnxc.ir.inference.bounds import bounds_of
+from onnxc.ir.inference.bounds import bounds_of, propagate
 from onnxc.ir.types import TensorType
 from onnxc.passes.conversion.match import Match
 
@@ -58,6 +58,7 @@ def widened(match: Match, b: Builder) -> list[Expr | None]:
         for index, value in enumerate(op.outputs)
     ]
     wide = Op(op.schema, inputs, outputs, op.attrs, op.origin, synthetic=op.synthetic)
+    propagate(wide)  # Those of the narrow result hold only after it has wrapped around.
     require(target.accepts(wide))
     b.place(wide)
     return [
@@ -71,10 +72,7 @@ def _cast_back(x: Expr, dtype: DType) -> Expr:
 
 
 def _retyped(value: Value, dtype: DType | None) -> Value:
-    copy = Value(value.type if dtype is None else TensorType(dtype, value.shape))
-    if value.bounds and (dtype is None or dtype.holds(value.dtype)) and value.dtype.is_integer:
-        copy.bounds = value.bounds
-    return copy
+    return Value(value.type if dtype is None else TensorType(dtype, value.shape))
 
 
 def _stand_in(match: Match, variable: str, dtype: DType, options: list[DType]) -> DType:
@@ -106,7 +104,7 @@ def _is_exact(op: Op, variable: str, dtype: DType, option: DType) -> bool:
     if op.kind in traits.MOVES or op.kind == "Equal" or reduction == "none":
         return keeps_values or (keeps_bits and bool(results or op.kind == "Equal"))
     if op.kind in traits.RING or reduction in ("add", "mul"):
-        never_wraps = all(each.bounds and option.holds_integers(*each.bounds) for each in results)
+        never_wraps = _never_wraps(op, option)
         is_bitwise = op.kind.startswith("Bitwise")
         return (keeps_bits and bool(results)) or (keeps_values and never_wraps and not is_bitwise)
     if op.kind in ("ReduceMax", "ReduceMin"):  # Over no elements, they give the type's own limit.
@@ -118,3 +116,10 @@ def _is_exact(op: Op, variable: str, dtype: DType, option: DType) -> bool:
     return keeps_values and (
         is_selection or op.kind == "Div" or (not results and option.is_integer)
     )
+
+
+def _never_wraps(op: Op, option: DType) -> bool:
+    """From the operands alone: what is known of the result may hold only after wrapping."""
+    outputs = [value and Value(value.type) for value in op.outputs]
+    propagate(Op(op.schema or op.kind, op.inputs, outputs, op.attrs, op.origin))
+    return all(each.bounds and option.holds_integers(*each.bounds) for each in outputs if each)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from onnxc import limits
-from onnxc.ir.dtypes import INT64
+from onnxc.ir.dtypes import INT64, STRING
 from onnxc.ir.inference.evaluation import folded
 from onnxc.ir.traits import BROADCASTING, REDUCTIONS
 from onnxc.passes.conversion import Builder, Expr, Match, decomposes, detours, require
@@ -30,6 +30,7 @@ def without_empty_tensors(op: Match, b: Builder) -> list[Expr | None]:
     if op.kind == "Concat" and (parts := [x for x in op.inputs if 0 not in x.shape]):
         return [b.concat(parts, op.attrs["axis"])]
     results = [value and Expr(b, value) for value in op.raw.outputs]
+    require(all(y is None or y.dtype is not STRING for y in results))
     fill = _OF_NOTHING.get(op.kind, 0)
     if op.kind not in REDUCTIONS:
         require(all(0 in each.shape for each in results if each is not None))
@@ -190,7 +191,7 @@ def folded_whatever_its_size(op: Match, b: Builder) -> list[Expr | None]:
     return [tensor and b.constant(tensor) for tensor in tensors or ()]
 
 
-@detours("cast-chains")
+@detours("cast-chains", "wrapping-cast-chains")
 def kept_apart(op: Match, b: Builder) -> Expr:
     """Reshaping in between hides the pair from an optimizer that would drop both."""
     return op.again(op.inputs[0].unsqueeze(0)).squeeze(0)

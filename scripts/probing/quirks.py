@@ -23,7 +23,7 @@ class Quirk:
     want: Any
     opset: int = 7
 
-    def model(self) -> onnx.ModelProto:
+    def model(self, newest_opset: int) -> onnx.ModelProto:
         ir_version = 3 if self.opset < 9 else 4
         header = f'<ir_version: {ir_version}, opset_import: ["": {self.opset}]>'
         return onnx.parser.parse_model(f"{header} g {self.graph}")
@@ -47,9 +47,9 @@ QUIRKS = (
     Quirk(
         "negative-pads",
         "Pad",
-        "(float[2,3] x) => (float[3,2] y) { y = Pad<pads=[1,0,0,-1]>(x) }",
+        "(float[2,3] x) => (float[1,4] y) { y = Pad<pads=[-1,2,0,-1]>(x) }",
         {"x": np.float32([[1, 2, 3], [4, 5, 6]])},
-        np.float32([[0, 0], [1, 2], [4, 5]]),
+        np.float32([[0, 0, 4, 5]]),
     ),
     Quirk(
         "no_unused_inputs",
@@ -81,6 +81,29 @@ QUIRKS = (
         },
         np.float32([[2, 0, 1], [3, 4, 0]]),
         opset=9,
+    ),
+    Quirk(
+        "wrapping-cast-chains",
+        "Cast",
+        "(double[1] x) => (uint8[1] y) { i = Cast<to=12>(x)  y = Cast<to=2>(i) }",
+        {"x": np.float64([2**32 - 2])},
+        np.uint8([254]),
+    ),
+    Quirk(
+        "inner-padding",
+        "Pad",
+        '(float[2,2] x) => (float[3,2] y) { y = Pad<mode="edge", pads=[1,0,0,0]>(x) }',
+        {"x": np.float32([[1, 2], [3, 4]])},
+        np.float32([[1, 2], [1, 2], [3, 4]]),
+    ),
+    Quirk(
+        "scan-outputs",
+        "Loop",
+        """(float[1] x, int64 n, bool c) => (int64[N] y) {
+            z, y = Loop(n, c, x) <body = b (int64 i, bool d, float[1] v) => (bool e, float[1] u, int64 j) {
+                e = Identity(d)  u = Neg(v)  j = Identity(i) }> }""",
+        {"x": np.float32([0]), "n": np.array(2), "c": np.array(True)},
+        np.array([0, 1]),
     ),
     Quirk(
         "all-axes",

@@ -22,7 +22,7 @@ import onnxc
 from onnxc.ir import traits
 from onnxc.ir.dtypes import BOOL, FLOAT, STRING, Array, DType
 from onnxc.ir.graph import Op
-from onnxc.ir.schemas import OLDEST_TARGET, TENSOR_DTYPES, Schema, history
+from onnxc.ir.schemas import OLDEST_TARGET, TENSOR_DTYPES, Schema, history, schema_at
 
 NUMPY_DTYPES = [each for each in DType if 0 < each < DType.COMPLEX64]
 _EXACT = (
@@ -45,8 +45,11 @@ class Sample:
     def feed(self) -> dict[str, Array]:
         return {name: array for name, array in self.data.items() if name not in self.constants}
 
-    def model(self) -> onnx.ModelProto:
+    def model(self, newest_opset: int = 0) -> onnx.ModelProto:
+        """At the newest opset that has this version, where a function body is least likely to fit."""
         opset = max(self.schema.version, OLDEST_TARGET)
+        while opset < newest_opset and schema_at(self.schema.kind, opset + 1) is self.schema:
+            opset += 1
         ir_version = max(row[1] for row in helper.VERSION_TABLE if row[2] <= opset)
         inputs = [
             helper.make_tensor_value_info(name, DType.of(array.dtype), array.shape)
@@ -190,10 +193,12 @@ def _with_dtype(sample: Sample, variable: str, dtype: DType) -> Sample:
     if sample.dtype(variable) is dtype and not (dtype.is_integer and sample.schema.kind in _EXACT):
         return sample
     data, is_data = dict(sample.data), "tensor(float)" in _allowed(sample.schema, variable)
-    for name in sample.bound(variable):
+    for number, name in enumerate(sample.bound(variable)):
         array = data[name]
         if is_data and not (dtype.is_float and array.dtype.kind == "f"):
-            array = np.arange(array.size).reshape(array.shape) * 3 % 5 + (dtype is not BOOL)
+            array = (np.arange(array.size).reshape(array.shape) * (3 + number) + number) % 5 + (
+                dtype is not BOOL
+            )
             if dtype.is_integer and dtype.bits >= 32 and sample.schema.kind in _EXACT - {"OneHot"}:
                 is_divisor = sample.schema.kind in ("Div", "Mod") and name != sample.node.input[0]
                 array = array + 2 ** (dtype.bits - 4) * (

@@ -23,6 +23,7 @@ from onnxc.ir.traits import RESHAPES
 FREE_GROWTH = 1024
 """A result may have this many elements even if its operands have fewer."""
 
+_ACCUMULATING = ("CumSum", "MatMul", "Range", "ReduceProd", "ReduceSum", "Sum")
 _MAX_OPERAND = limits.FOLDED_ELEMENTS // 16
 
 
@@ -49,11 +50,23 @@ def folded(op: Op, most: int) -> list[Tensor | None] | None:
         return None
     try:
         with np.errstate(all="ignore"):
-            arrays = evaluate(op, [v.const.array() if v and v.const else None for v in op.inputs])
+            arrays = evaluate(
+                op, [_operand(op, v.const) if v and v.const else None for v in op.inputs]
+            )
             pairs = zip(op.outputs, arrays)
             return [value and Tensor.of(array.astype(value.dtype.numpy)) for value, array in pairs]
     except Unknown:
         return None
+
+
+def _operand(op: Op, tensor: Tensor) -> Array:
+    """Runtimes accumulate narrow floats in float, and round once."""
+    is_narrow = tensor.dtype.is_float and tensor.dtype.bits < 32
+    return (
+        tensor.array().astype(np.float32)
+        if is_narrow and op.kind in _ACCUMULATING
+        else tensor.array()
+    )
 
 
 def _is_dequantizing(op: Op) -> bool:
