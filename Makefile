@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+GRAPHS ?= 50000
+SEED ?= 1
 BIN := $(VENV)/bin
 
-.PHONY: example test lint typecheck
+.PHONY: example test lint typecheck fuzz operators benchmark
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -25,3 +27,12 @@ typecheck: $(VENV)/installed
 	rm -rf build/typecheck && mkdir -p build/typecheck/onnxc
 	ln -s "$(CURDIR)"/compiler/* "$(CURDIR)"/passes "$(CURDIR)"/lowering build/typecheck/onnxc
 	$(BIN)/mypy
+
+fuzz: $(VENV)/installed
+	ONNXC_GRAPHS=$(GRAPHS) ONNXC_SEED=$(SEED) $(BIN)/pytest --numprocesses=auto -rP tests/test_random_graphs.py
+
+operators: $(VENV)/installed
+	$(BIN)/python scripts/document_operators.py
+
+benchmark: $(VENV)/installed
+	$(BIN)/python benchmarks/run.py --huge --scaling $(MODELS)

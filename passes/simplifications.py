@@ -55,8 +55,10 @@ def _undone(op: Op) -> Value | None:
 
 def _cast_of_cast(op: Op, producer: Op) -> dict[str, object] | None:
     """The first cast may go if it loses nothing, and the second treats both types alike."""
+    if producer.kind != "Cast":
+        return None
     source, middle, result = producer.operands[0], op.operands[0].dtype, op.results[0].dtype
-    if producer.kind != "Cast" or not source.dtype or result is STRING or middle is STRING:
+    if not source.dtype or result is STRING or middle is STRING:
         return None
     if source.dtype.is_integral:
         bounds = bounds_of(source) or source.dtype.limits

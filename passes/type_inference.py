@@ -32,6 +32,7 @@ def infer_module(module: Module, repair: Repair | None = None) -> None:
             forget_shapes(op)
             # A branch may be wrong for these shapes just because it is never taken with them.
             if not nested or op.regions:
+                module.malformed.add(op)
                 node = op.origin.node
                 module.log.add("invalid", "malformed", "{node} is malformed", node, [str(error)])
         return None

@@ -348,6 +348,8 @@ def _kernels(schema: Schema) -> list[Any]:
 def _registered(schema: Schema, variable: str, release: str) -> set[DType]:
     """Only today's release publishes its registry, which also has the types that numpy lacks."""
     kernels = _kernels(schema) if release == TODAY else []
+    if release == TODAY and schema.kind == "CastLike":  # It is inlined as a Cast.
+        return _dtypes(schema, variable)
     keys = [key for each in kernels for key in each.type_constraints.get(variable, ())]
     return {TENSOR_DTYPES[key] for key in keys if key in TENSOR_DTYPES}
 

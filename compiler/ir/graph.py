@@ -204,6 +204,7 @@ class Module:
     data_files: list[Path] = field(default_factory=list)
     path: Path | None = None
     log: Log = field(default_factory=Log)
+    malformed: set[Op] = field(default_factory=set)
     inferred: bool = False
 
     def __str__(self) -> str:

@@ -80,6 +80,7 @@ class _Lifter:
         self.opsets = read_opsets(model.opset_import) or ({"": 1} if model.ir_version < 3 else {})
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.defaults: dict[Value, Tensor] = {}
+        self.malformed: set[Origin] = set()
         self.nodes = 0
 
     def module(self) -> Module:
@@ -98,7 +99,9 @@ class _Lifter:
         ports = [Port(each.name, read_type(each.type), _copy(each)) for each in model.graph.output]
         files = [file.path for file in self.weights.files.values()]
         path = self.weights.path
-        return Module(graph, ports, self.opsets, envelope, self.defaults, files, path, self.log)
+        module = Module(graph, ports, self.opsets, envelope, self.defaults, files, path, self.log)
+        module.malformed.update(op for op in graph.walk() if op.origin in self.malformed)
+        return module
 
     def region(self, graph: GraphProto, outer: _Scope) -> Region:
         declared = _by_name((*graph.value_info, *graph.output, *graph.input))
@@ -250,6 +253,7 @@ class _Lifter:
                 self.log.add("repair", "other-version", message, origin.node)
                 return schema
         if stamped:
+            self.malformed.add(origin)
             self.log.add("invalid", "malformed", "{node} is malformed", origin.node, [fault])
         return None
 

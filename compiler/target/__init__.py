@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, INT32, INT64, DType
+from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, INT32, INT64, UINT64, DType
 from onnxc.ir.graph import Op
 from onnxc.ir.schemas import ML, TENSOR_DTYPES, Formal, Schema, history, schema_at
 from onnxc.ir.types import TensorType, Type, element_dtype
@@ -93,6 +93,7 @@ class Target:
                     found = frozenset(k for k in found if _within(k, dtypes))
             if len(formal.allowed) > 1:
                 unwanted = self.without_types - ({INT64} if schema.kind == "Cast" else set())
+                unwanted |= {UINT64} if INT64 in unwanted else set()  # It is no stand-in either.
                 found -= {TensorType(dtype).key for dtype in unwanted}
             self._allowed[schema, formal.variable] = found
         return found

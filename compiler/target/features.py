@@ -47,8 +47,8 @@ def inner_axis(op: Op) -> bool:
 
 
 def all_axes(op: Op) -> bool:
-    """A reduction that leaves its axes out."""
-    return op.kind in REDUCTIONS and op.input("axes") is None and not op.attr("axes")
+    """A reduction or a Squeeze that leaves its axes out."""
+    return op.kind in REDUCTIONS | {"Squeeze"} and op.input("axes") is None and not op.attr("axes")
 
 
 def empty_tensors(op: Op) -> bool:

@@ -31,7 +31,7 @@ def convert(
     remove_dead_code(module.graph)
     if final:
         selected = filter(selects, module.graph.walk())
-        illegal = [op for op in selected if not (target.accepts(op) or type_fault(op))]
+        illegal = [op for op in selected if not (target.accepts(op) or driver.is_invalid(op))]
         report_blockers(module, target, illegal, driver.failures, _can_legalize)
 
 
@@ -40,8 +40,13 @@ class _Driver:
         self.log, self.target, self.selects = module.log, target, selects
         self.failures: dict[Op, Stuck | MalformedError] = {}
         self.source_opset = module.opsets.get("", 0)
+        self.malformed = module.malformed
         self.stale: set[Op] = set()
         self.available = Available()
+
+    def is_invalid(self, op: Op) -> bool:
+        """The model is at fault, and an earlier pass has said so."""
+        return op in self.malformed or type_fault(op) is not None
 
     def visit(self, op: Op) -> Replacement | None:
         if op in self.stale:
@@ -79,7 +84,7 @@ class _Driver:
         return None
 
     def _replace(self, op: Op) -> Replacement | None:
-        if (self.selects and not self.selects(op)) or type_fault(op):
+        if (self.selects and not self.selects(op)) or self.is_invalid(op):
             return None
         needs_kernel = op.synthetic or op.repaired or self._may_run_as_function(op)
         if (self.target.preferred if needs_kernel else self.target).accepts(op):
@@ -137,7 +142,7 @@ def _legalize(
 
 def _attempts(op: Op, target: Target, needs_kernel: bool) -> Iterator[tuple[Attempt, list[Rule]]]:
     preferred = target.preferred
-    if not needs_kernel and target.schema(op.kind) and not preferred.has_kernel(op):
+    if op.schema and not needs_kernel and target.schema(op.kind) and not preferred.has_kernel(op):
         yield Attempt(target, op, exact=True), [STEP]  # It has no kernel to lose, so keep it whole.
     for each in dict.fromkeys((preferred, target)):
         yield (attempt := Attempt(each, op, exact=True)), []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxc.ir import traits
 from onnxc.ir.builder import Builder
-from onnxc.ir.dtypes import BOOL, FLOAT, DType
+from onnxc.ir.dtypes import BOOL, FLOAT, INT32, INT64, DType
 from onnxc.ir.errors import require
 from onnxc.ir.expr import Expr
 from onnxc.ir.graph import Op, Value
@@ -79,6 +79,9 @@ def _stand_in(match: Match, variable: str, dtype: DType, options: list[DType]) -
     for option in options:
         if option.holds(dtype) if dtype.is_float else _is_exact(match.raw, variable, dtype, option):
             return option
+    if dtype is INT64 and dtype in match.target.without_types and INT32 in options:
+        require(match.kind in traits.MOVES and all(v.dtype is not INT64 for v in match.raw.results))
+        return INT32  # Positions that a version step computed, which narrowing assumes to fit.
     floats_only = any(each.integers_as_floats for each in match.target.consumers)
     require(
         floats_only and dtype.is_integer and FLOAT in options and match.kind in _ON_WHOLE_FLOATS

@@ -70,7 +70,9 @@ def canonical_axes(op: Match, b: Builder) -> list[Expr]:
 
 @detours("all-axes")
 def every_axis_by_name(op: Match, b: Builder) -> Expr:
-    (x,), keep = op.inputs, op.attrs["keepdims"]
+    (x,), keep = op.inputs, op.attrs.get("keepdims")
+    if op.kind == "Squeeze":
+        return x.squeeze(*(axis for axis in range(x.rank) if x.length(axis) == 1))
     require(not op.attrs.get("noop_with_empty_axes"))
     if x.rank == 0:
         return b.op(op.kind, x.unsqueeze(0), [0], keepdims=0)

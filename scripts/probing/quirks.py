@@ -107,6 +107,13 @@ QUIRKS = (
     ),
     Quirk(
         "all-axes",
+        "Squeeze",
+        "(float[1,2] x) => (float[2] y) { y = Squeeze(x) }",
+        {"x": np.float32([[1, 2]])},
+        np.float32([1, 2]),
+    ),
+    Quirk(
+        "all-axes",
         "ReduceSum",
         "(float[2] x) => (float[2] y) { y = ReduceSum<noop_with_empty_axes=1>(x) }",
         {"x": np.float32([1, 2])},

@@ -151,3 +151,20 @@ def codes(result, kind=None):
     """The codes of the diagnostics other than rewrites, or of those of one kind."""
     found = result.diagnostics
     return [d.code for d in found if (d.kind == kind if kind else d.kind != "rewrite")]
+
+
+def after(name, text, opset=21, target=None, **options):
+    """The lines of the IR's body after one pass."""
+    module = onnxc.lift(parse(text, opset))
+    onnxc.run_pass(module, name, target, **options)
+    return [line[2:] for line in str(module).splitlines()[1:-1]]
+
+
+def weighty(opset=20, columns=64):
+    """A model with one weight that is large enough to stay in its file."""
+    model = parse(
+        f"(float[N,64] x) => (float[N,{columns}] y) {{ h = MatMul(x, w)  y = HardSwish(h) }}", opset
+    )
+    weight = noise(64, columns).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    return model

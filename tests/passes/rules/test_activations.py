@@ -3,9 +3,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from unary import assert_function
 
 from harness import FLOATS, MAX, MIN, check, noise, operators
+from unary import assert_function
 
 
 def softplus(x):

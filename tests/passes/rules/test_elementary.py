@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from unary import assert_function
 
 from harness import check, operators
+from unary import assert_function
 
 FUNCTIONS = {
     "Acos": np.arccos,

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from unary import assert_function
 
 from harness import MAX, MIN, check
+from unary import assert_function
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float", "double"])

@@ -1,0 +1,166 @@
+import numpy as np
+import pytest
+
+import onnxc
+from harness import FLOATS, MAX, MIN, check, codes, noise, operators, parse, refusal
+from onnxc.target.files import SHIPPED, read_target_file, runtime_named
+
+T, F = True, False
+
+
+@pytest.fixture
+def target(tmp_path):
+    def write(text):
+        (path := tmp_path / "npu.toml").write_bytes(
+            text.encode() if isinstance(text, str) else text
+        )
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("name", "table"),
+    [
+        ("onnxruntime-1.6.0", "onnxruntime-1.6.0"),
+        ("onnxruntime-1.7.2", "onnxruntime-1.6.0"),
+        ("ONNXRuntime==1.8", "onnxruntime-1.8.1"),
+        ("openvino-2023.0.2", "openvino-2023.0"),
+    ],
+)
+def test_a_release_gets_the_nearest_older_table(name, table):
+    assert runtime_named(name).name == table
+
+
+@pytest.mark.parametrize("name", ["openvino-2023.0", "opencv-4.7"])
+def test_shipped_tables_are_ordinary_target_files(name):
+    assert read_target_file(SHIPPED / f"{name}.toml").kernels == runtime_named(name).kernels
+
+
+def test_a_runtime_implies_its_opset_and_ir_version():
+    model = onnxc.compile(
+        parse("(float[N] x) => (float[N] y) { y = Relu(x) }"), runtime="onnxruntime-1.2.0"
+    ).model
+    assert (model.opset_import[0].version, model.ir_version) == (11, 6)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("opsett = 11", "did you mean 'opset'"),
+        ('opset = "11"', "'opset' must be a whole number"),
+        ('without = ["LayerNormalisation"]', "did you mean 'LayerNormalization'"),
+        ("[operators.conv]", "did you mean 'Conv'"),
+        ("[operators.Softmax-12]", "it has Softmax-1, Softmax-11, Softmax-13"),
+        ('[operators.Add]\ntypes = ["flaot"]', "did you mean 'float'"),
+        ('[operators.Pad]\nattributes.mod = "edge"', "did you mean 'mode'"),
+        ("[operators.Pad]\nattributes.mode = 1", "takes text in quotes"),
+        ('[operators.Pad]\nconstant = ["pad"]', "did you mean 'pads'"),
+        ('avoid = ["negative_axes"]', "did you mean 'negative-axes'"),
+        ("format = 2\nnovelty = 1", "upgrade onnxc"),
+        ("opset 11", "not valid TOML"),
+        ("opset = 11".encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_mistakes_are_named(target, text, message):
+    with pytest.raises(onnxc.OptionError, match=message):
+        read_target_file(target(text))
+
+
+def test_a_file_saved_on_windows(target):
+    text = 'opset = 11\r\nwithout = "Erf, Where"\r\n[operators.Add]\r\ntypes = ["FP32"]\r\n'
+    consumer = read_target_file(target(text.encode("utf-8-sig")))
+    assert (consumer.opset, consumer.without) == (11, {"Erf", "Where"})
+
+
+def test_only_allowed_operators_are_used(target):
+    path = target('allowed = ["Add", "Mul", "Clip"]')
+    text = "(float[N] x) => (float[N] y) { y = HardSwish(x) }"
+    result = check(text, {"x": [-4, 1, 4]}, targets=[17], target_file=path, rtol=1e-6)
+    assert set(operators(result.model)) == {"Add", "Mul", "Clip"}
+
+
+def test_attribute_values(target):
+    path = target('[operators.Pad]\nattributes.mode = "constant"')
+    text = '(float[N] x) => (float[M] y) <int64[2] p = {1,2}> { y = Pad<mode="edge">(x, p) }'
+    assert "Pad" not in operators(check(text, {"x": [1, 2]}, targets=[13], target_file=path).model)
+
+
+@pytest.mark.parametrize("opset", [17, 9])
+def test_canonical_axes(target, opset):
+    path = target('avoid = ["negative-axes", "unsorted-axes"]')
+    text = """(float[2,3,4] x) => (float[?,?,?] y)
+        <int64[2] a = {-1,0}, int64[2] s = {1,0}, int64[2] e = {3,1}> {
+        c = Slice(x, s, e, a)  m = Softmax(c)  y = ReduceMean(m, a) }"""
+    model = check(text, {"x": noise(2, 3, 4)}, targets=[opset], target_file=path, rtol=1e-6).model
+    lists = [
+        list(a.ints) or [a.i]
+        for n in model.graph.node
+        for a in n.attribute
+        if a.name in ("axis", "axes")
+    ]
+    assert lists and all(each == sorted(each) and each[0] >= 0 for each in lists)
+
+
+def test_other_domains_must_be_listed(target):
+    model = parse(
+        "(float[2] x) => (float[2] y) { y = org.example.F(x) }", imports=', "org.example": 1'
+    )
+    assert "does not list" in refusal(model, 13, target_file=target("opset = 13"))
+    assert "does not list" in refusal(model, 13, runtime="onnxruntime-1.6.0")
+    assert operators(
+        onnxc.compile(model, target_file=target('[operators."org.example.F"]')).model
+    ) == ["F"]
+
+
+def test_a_double_constant_moves_to_the_neighbouring_float():
+    text = """(float[N] x) => (bool[N] gt, bool[N] lt, bool[N] ge) <double k = {0.1}> {
+        gt = Greater(x, k)  lt = Less(x, k)  ge = GreaterOrEqual(x, k) }"""
+    x = [np.nextafter(np.float32(0.1), np.float32(0)), 0.1, np.nan]
+    want = [[[F, T, F], [T, F, F], [F, T, F]]]
+    result = check(text, {"x": x}, want=want, targets=[8], runtime="onnxruntime-0.1.4")
+    assert "Cast" not in operators(result.model)
+
+
+def test_doubles_compare_without_a_kernel():
+    text = "(double[N,1] a, double[N] b) => (bool[N,N] y) { y = Less(a, b) }"
+    values = [1.0, 1 + 2**-52, 5e-324, 0.0, 1e308, -1e308, np.inf, np.nan]
+    check(text, {"a": np.c_[values], "b": values}, targets=[11], runtime="onnxruntime-1.2.0")
+
+
+def test_int64_moves_through_floats():
+    text = "(int64[N,1] x, int64[2] s) => (int64[A,B] y) { y = Expand(x, s) }"
+    feed = {"x": np.c_[[MIN, -1, 2**53 + 1, MAX]], "s": [1, 2]}
+    check(text, feed, targets=[8], runtime="onnxruntime-0.1.4")
+
+
+def test_a_missing_kernel_is_named():
+    text = "(double[N] a) => (double[N] y) { y = Add(a, a) }"
+    assert "has no Add-7 kernel for double" in refusal(text, 8, runtime="onnxruntime-0.1.4")
+
+
+@pytest.mark.parametrize(
+    ("feature", "signature", "node", "x"),
+    [
+        ("nan", "float[N]", "Erf(x)", FLOATS),
+        ("infinity", "float[N]", "Sqrt(x)", FLOATS),
+        ("to-bool", "bool[N]", "Cast<to=9>(x)", FLOATS),
+        ("truncation", "int32[N]", "Cast<to=6>(x)", [-2.5, -0.5, 0.5, 7]),
+        ("all-axes", "float[1]", "ReduceMax(x)", [1, 2]),
+        ("low-rank", "float[N]", "Add(x, x)", [1, 2]),
+        ("negative-indices", "float[2]", "Gather(x, i)", [1, 2, 3]),
+        ("negative-pads", "float[M]", 'Pad<mode="edge">(x, i)', [1, 2, 3]),
+    ],
+)
+def test_detours_keep_the_result(target, feature, signature, node, x):
+    text = f"(float[{len(x)}] x) => ({signature} y) <int64[2] i = {{-1,2}}> {{ y = {node} }}"
+    kind = node.partition("(")[0].partition("<")[0]
+    path = target(f'[operators.{kind}]\navoid = ["{feature}"]')
+    result = check(text, {"x": x}, targets=[13], target_file=path, atol=1e-30)
+    assert result.model != onnxc.compile(parse(text), 13).model
+
+
+def test_integers_as_floats_is_an_assumption():
+    text = "(int64[1,3] a, int64[1,3] b) => (int64[1,3] y) { y = Div(a, b) }"
+    result = check(text, {"a": [[7, -7, 6]], "b": [[2, 2, -3]]}, targets=[11], runtime="opencv-4.7")
+    assert codes(result) == ["integers-as-floats"]

@@ -1,0 +1,86 @@
+import pickle
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import onnxc
+from harness import parse, weighty
+from onnxc.options import PASS_NAMES
+
+BLOCKED = "(string[N] x) => (string[N] y) { y = StringConcat(x, x) }"
+
+
+def test_message_bytes_and_path_give_the_same_and_stay_unchanged(tmp_path):
+    model = weighty()
+    data = model.SerializeToString()
+    (tmp_path / "m.onnx").write_bytes(data)
+    sources = model, data, tmp_path / "m.onnx", str(tmp_path / "m.onnx")
+    assert (
+        len({onnxc.compile(each, target_opset=8).model.SerializeToString() for each in sources})
+        == 1
+    )
+    assert model.SerializeToString() == data
+
+
+@pytest.mark.parametrize(
+    ("opset", "ir_version"), [(7, 3), (9, 4), (11, 6), (13, 7), (17, 8), (21, 10)]
+)
+def test_ir_version_is_the_one_that_came_with_the_opset(opset, ir_version):
+    assert onnxc.compile(weighty(), opset).model.ir_version == ir_version
+
+
+def test_ir_version_alone_picks_the_opset():
+    model = onnxc.compile(weighty(), ir_version=7).model
+    assert (model.ir_version, model.opset_import[0].version) == (7, 14)
+
+
+def test_the_stages_one_by_one_equal_compile():
+    module = onnxc.lift(weighty())
+    with pytest.raises(onnxc.CompileError, match="HardSwish-14 'y' is not legal at opset 8"):
+        onnxc.lower(onnxc.lift(weighty()), 8)
+    for name in PASS_NAMES:
+        onnxc.run_pass(module, name, target_opset=8)
+    assert onnxc.lower(module, 8).model == onnxc.compile(weighty(), 8).model
+
+
+def test_dry_run_returns_blockers_and_the_lowest_opset():
+    result = onnxc.compile(parse(BLOCKED), 13, dry_run=True)
+    assert ([each.kind for each in result.diagnostics], result.lowest_opset) == (["blocker"], 20)
+    with pytest.raises(onnxc.CompileError):
+        _ = result.model
+
+
+def test_errors_cross_process_boundaries():
+    with pytest.raises(onnxc.CompileError) as caught:
+        onnxc.compile(parse(BLOCKED), 13)
+    assert pickle.loads(pickle.dumps(caught.value)).diagnostics == caught.value.diagnostics
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "name a target"),
+        ({"target_opset": 6}, "from 7 to"),
+        ({"target_opset": 13, "without": "Gleu"}, "did you mean 'Gelu'"),
+        ({"target_opset": 13, "without_types": "float"}, "float cannot be removed"),
+        ({"target_opset": 13, "runtime": "onnxruntime-1.2.0"}, "opsets up to 11"),
+        ({"runtime": "onnxrunime-1.6"}, "did you mean 'onnxruntime'"),
+    ],
+)
+def test_wrong_options(options, message):
+    with pytest.raises(onnxc.OptionError, match=message):
+        onnxc.compile(weighty(), **options)
+
+
+def test_the_docs_list_exactly_what_is_public():
+    page = (Path(__file__).parents[2] / "docs/api.md").read_text()
+    assert set(re.findall(r"`onnxc\.(\w+)", page)) - {"__version__"} == set(onnxc.__all__)
+    assert all(getattr(onnxc, name) for name in onnxc.__all__)
+
+
+def test_reading_the_arguments_imports_nothing_heavy():
+    program = "import sys, onnxc.cli; print({'numpy', 'onnx'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -1,0 +1,145 @@
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+
+import onnxc
+from harness import parse, weighty
+from onnxc.cli import main
+
+EXAMPLE = Path(__file__).parents[2] / "docs/example.onnxtxt"
+
+
+@pytest.fixture
+def onnxc_(tmp_path, monkeypatch, capsys):
+    """Runs the command in a folder that holds `model.onnxtxt`, `big.onnx` and `blocked.onnx`."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(EXAMPLE, "model.onnxtxt")
+    onnx.save(weighty(), "big.onnx")
+    onnx.save(parse("(string[N] x) => (string[N] y) { y = StringConcat(x, x) }"), "blocked.onnx")
+    given = set(tmp_path.iterdir())
+
+    def command(line, *more):
+        try:
+            status = main([*line.split(), *more])
+        except SystemExit as stop:
+            status = stop.code
+        command.out, command.err = capsys.readouterr()
+        command.written = sorted(each.name for each in set(tmp_path.iterdir()) - given)
+        return status
+
+    return command
+
+
+def test_default_output_and_summary(onnxc_):
+    assert onnxc_("model.onnxtxt --target-opset 8") == 0
+    assert (onnxc_.written, onnxc_.out) == (["model.opset8.onnx"], "")
+    assert "warning: cast double to float for Mul-14 'cooled'" in onnxc_.err
+    assert "wrote model.opset8.onnx: opset 20 to 8, IR version 3, 6 to " in onnxc_.err
+    assert "rewrote 1 " in onnxc_.err and "with 1 repair" in onnxc_.err
+
+
+def test_quiet_and_external_data(onnxc_):
+    assert onnxc_("big.onnx --target-opset 9 -q -o o.onnx --external-data") == 0
+    assert (onnxc_.written, onnxc_.err) == (["o.onnx", "o.onnx.data"], "")
+
+
+def test_emit_ir_and_print_after(onnxc_):
+    assert onnxc_("model.onnxtxt --target-opset 8 --emit ir --print-after scalar-promotion") == 0
+    assert "Pad-2" in onnxc_.out and "Pad-19" in onnxc_.err and not onnxc_.written
+
+
+def test_dry_run(onnxc_):
+    assert onnxc_("model.onnxtxt --target-opset 13 --dry-run") == 0
+    assert "expressed HardSwish-14 'hidden'" in onnxc_.err and "reaches is 7" in onnxc_.err
+    assert onnxc_("blocked.onnx --target-opset 13 --dry-run") == 1
+    assert "reaches is 20" in onnxc_.err and "cannot express" in onnxc_.err and not onnxc_.written
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "said"),
+    [
+        ("model.onnxtxt --target-opset 8 --strict", 1, "error: cast double"),
+        ("blocked.onnx --target-opset 8", 1, "cannot express StringConcat-20"),
+        ("nothing.onnx --target-opset 8", 1, "cannot read nothing.onnx"),
+        ("big.onnx --target-opset 8 -o no/o.onnx", 1, "cannot write"),
+        ("big.onnx", 2, "give --target-opset"),
+        ("big.onnx --target-opset 99", 2, "from 7 to"),
+        ("big.onnx --target-opset 8 --input-shape x", 2, "is not like images:1,3,640,640"),
+        ("big.onnx --target-opset 8 --dim M=1", 2, "there is 'N'"),
+        ("big.onnx --target-file no.toml", 2, "cannot read no.toml"),
+        ("big.onnx --runtime opencv-4.7", 1, "--input-shape x:N,64"),
+        ("big.onnx --runtime opencv-4.7 --dim N=1 --external-data", 2, "cannot read external"),
+        ("big.onnx --target-opset 8 --report big.onnx", 2, "would overwrite"),
+        ("big.onnx --target-opset 8 --emit ir -o big.onnx", 2, "would overwrite"),
+        ("big.onnx --target-opset 8 --inputs big.onnx", 2, "not an .npz file"),
+        ("big.onnx --target-opset 8 --check-with no-such-program", 4, "could not run"),
+    ],
+)
+def test_failures_write_nothing(onnxc_, line, status, said):
+    assert onnxc_(line) == status
+    assert said in onnxc_.err and not onnxc_.written
+    assert onnx.load("big.onnx") == weighty()
+
+
+@pytest.mark.parametrize("shape", ["x:2,64", "x=2x64", "x:[2, 64]", "x:2,?"])
+def test_ways_to_type_a_shape(onnxc_, shape):
+    assert onnxc_("big.onnx --target-opset 9 --emit ir --input-shape", shape) == 0
+    assert "%x: float[2,64]" in onnxc_.out
+
+
+def test_version(onnxc_):
+    assert (onnxc_("--version"), onnxc_.out) == (0, f"onnxc {onnxc.__version__}\n")
+
+
+def test_report(onnxc_):
+    assert onnxc_("model.onnxtxt --target-opset 8 --check --report -") == 0
+    report = json.loads(onnxc_.out)
+    assert (report["format"], report["status"], report["check"]["status"]) == (
+        1,
+        "written",
+        "passed",
+    )
+    assert report["source"]["operators"]["Pad"] == report["output"]["operators"]["Pad"] == 1
+    assert {each["code"] for each in report["diagnostics"]} == {"promotion", "decompose", "step"}
+    assert [each["name"] for each in report["check"]["outputs"]] == ["scores", "active"]
+
+
+@pytest.mark.parametrize(
+    ("model", "code"), [("blocked.onnx", "no-rule"), ("no.onnx", "unreadable")]
+)
+def test_report_on_failure(onnxc_, model, code):
+    assert onnxc_(f"{model} --target-opset 8 --report r.json") == 1
+    report = json.loads(Path("r.json").read_text())
+    assert (report["status"], report["output"]) == ("refused", None)
+    assert [each["code"] for each in report["diagnostics"]] == [code]
+
+
+def test_mismatch_writes_nothing(onnxc_):
+    Path("zeros.py").write_text(
+        "import sys, numpy as np\nnp.savez(sys.argv[3], y=0 * np.load(sys.argv[2])['x'])"
+    )
+    assert onnxc_("big.onnx --target-opset 9 --check-with", f"{sys.executable} zeros.py") == 3
+    assert "the check failed" in onnxc_.err and onnxc_.written == ["zeros.py"]
+
+
+def test_interrupt(onnxc_, monkeypatch):
+    monkeypatch.setattr("onnxc.lowering.writing._store", lambda *_: os.kill(os.getpid(), 15))
+    assert (onnxc_("big.onnx --target-opset 9"), onnxc_.err, onnxc_.written) == (
+        130,
+        "interrupted\n",
+        [],
+    )
+
+
+def test_progress_shows_only_on_a_terminal(onnxc_, monkeypatch):
+    assert onnxc_("big.onnx --target-opset 9 --check") == 0
+    assert "checking" not in onnxc_.err
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    assert onnxc_("big.onnx --target-opset 9 --check") == 0
+    assert "checking" in onnxc_.err

@@ -1,0 +1,126 @@
+import errno
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxc
+from harness import assert_same, noise, run, weighty
+from onnxc.ir.tensors import Tensor
+from onnxc.lowering import writing
+
+FEED = {"x": noise(2, 64).astype(np.float32)}
+
+
+def source(folder, external=False, **options):
+    path = folder / "m.onnx"
+    onnx.save(weighty(**options), path, save_as_external_data=external, location="m.onnx.data")
+    return path
+
+
+def files(folder):
+    return sorted(each.name for each in folder.iterdir())
+
+
+def assert_right(path):
+    onnx.checker.check_model(path, full_check=True)
+    assert_same(run(path, FEED), run(weighty(), FEED), atol=1e-5)
+
+
+@pytest.mark.parametrize("was_external", [False, True])
+@pytest.mark.parametrize("choice", [None, False, True])
+def test_weights_are_external_as_in_the_source_or_as_asked(tmp_path, was_external, choice):
+    result = onnxc.compile(source(tmp_path, was_external), 8, external_data=choice)
+    result.save(tmp_path / "out.onnx")
+    assert (tmp_path / "out.onnx.data").exists() == (was_external if choice is None else choice)
+    assert_right(tmp_path / "out.onnx")
+
+
+def test_the_file_holds_the_bytes_of_the_model(tmp_path):
+    result = onnxc.compile(source(tmp_path), 13)
+    result.save(tmp_path / "out.onnx")
+    assert (tmp_path / "out.onnx").read_bytes() == result.model.SerializeToString()
+
+
+def test_past_the_protobuf_limit_weights_go_outside(tmp_path, monkeypatch):
+    result = onnxc.compile(weighty(), 13)
+    monkeypatch.setattr("onnxc.api.PROTOBUF_LIMIT", 10_000)
+    monkeypatch.setattr(writing, "PROTOBUF_LIMIT", 10_000)
+    with pytest.raises(onnxc.CompileError, match="under 2 GB"):
+        result.save(tmp_path / "out.onnx", external_data=False)
+    result.save(tmp_path / "out.onnx")
+    assert files(tmp_path) == ["out.onnx", "out.onnx.data"]
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_weights_are_never_loaded(tmp_path, external):
+    path = source(tmp_path, external, columns=2**17)
+    onnxc.compile(weighty(), 8).save(tmp_path / "warm.onnx")
+    tracemalloc.start()
+    onnxc.compile(path, 8).save(tmp_path / "out.onnx")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 64 * 2**17 * 4 / 8
+
+
+def test_writing_over_an_inline_source_works(tmp_path):
+    result = onnxc.compile(path := source(tmp_path), 9)
+    result.save(path)
+    result.save(tmp_path / "again.onnx")  # It still reads the file that was replaced.
+    assert_right(path)
+    assert_right(tmp_path / "again.onnx")
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.onnx.data"])
+def test_writing_over_external_weights_is_refused(tmp_path, name):
+    path = source(tmp_path, external=True)
+    with pytest.raises(onnxc.CompileError, match="holds the source's weights"):
+        onnxc.compile(path, 9).save(tmp_path / name)
+    assert files(tmp_path) == ["m.onnx", "m.onnx.data"]
+    assert_right(path)
+
+
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
+def test_a_failed_write_leaves_the_old_output(tmp_path, monkeypatch, error, external):
+    def chunks(tensor):
+        yield b"some"
+        raise error
+
+    result = onnxc.compile(weighty(), 9, external_data=external)
+    result.save(tmp_path / "out.onnx")
+    before = files(tmp_path)
+    monkeypatch.setattr(Tensor, "chunks", chunks)
+    with pytest.raises((onnxc.CompileError, KeyboardInterrupt)):
+        result.save(tmp_path / "out.onnx")
+    assert files(tmp_path) == before
+    assert_right(tmp_path / "out.onnx")
+
+
+def test_an_old_model_never_sits_beside_new_weights(tmp_path, monkeypatch):
+    onnxc.compile(weighty(columns=32), 9, external_data=True).save(tmp_path / "out.onnx")
+    replace, seen = Path.replace, []
+
+    def watched(draft, path):
+        replace(draft, path)
+        seen.append([name for name in files(tmp_path) if name.startswith("out")])
+
+    monkeypatch.setattr(Path, "replace", watched)
+    onnxc.compile(weighty(), 9, external_data=True).save(tmp_path / "out.onnx")
+    assert seen == [["out.onnx.data"], ["out.onnx", "out.onnx.data"]]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("no/out.onnx", "No such file"), (".", "not a file")])
+def test_unwritable_places(tmp_path, name, cause):
+    with pytest.raises(onnxc.CompileError, match=cause):
+        onnxc.compile(weighty(), 9).save(tmp_path / name)
+    assert files(tmp_path) == []
+
+
+def test_a_source_that_shrinks_is_noticed(tmp_path):
+    result = onnxc.compile(path := source(tmp_path, columns=1024), 9)
+    path.write_bytes(b"")
+    with pytest.raises(onnxc.CompileError, match="cut short"):
+        result.save(tmp_path / "out.onnx")
