@@ -157,7 +157,7 @@ def _constants_by_region(graph: Region, hoist_all: bool) -> dict[Region, list[Va
     """A constant lives in the only region that uses it, or else in the main graph."""
     homes: dict[Value, Region] = {}
     for region in (graph, *(inner for op in graph.walk() for inner in op.regions.values())):
-        for op in region.ops:
+        for op in (*region.ops, region.exit):
             for value in op.operands:
                 if value.is_literal and (
                     homes.setdefault(value, region) is not region or hoist_all

@@ -83,11 +83,15 @@ def _touch_unused_inputs(graph: Region, target: Target) -> None:
     read = {value for op in graph.ops for value in op.operands}
     if schema := target.schema("Shape"):
         ops = [
-            Op(schema, [value], [Value(TensorType(INT64))], {}, Origin("Shape", "", value.name))
+            Op(schema, [value], [Value(TensorType(INT64))], {}, _toucher(value))
             for value in graph.inputs
             if value not in read
         ]
         extend(graph, list(filter(target.accepts, ops)), [], graph.results)
+
+
+def _toucher(value: Value) -> Origin:
+    return Origin("Shape", "", value.name, excused=("empty-tensors",))  # Nothing reads its result.
 
 
 def separate_results(module: Module, target: Target) -> None:

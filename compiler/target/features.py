@@ -53,9 +53,10 @@ def all_axes(op: Op) -> bool:
 
 def empty_tensors(op: Op) -> bool:
     """Only those that are empty by their declared shapes, not those that may be at run time."""
-    data = op.operands if op.kind == "Concat" else op.operands[:1]
-    if op.kind == "ConstantOfShape":
-        data = []
+    if op.kind == "Identity":  # It is how an empty constant becomes an output.
+        return op.operands[0].dtype is STRING and 0 in (op.operands[0].shape or ())
+    data = op.operands if op.kind in ("Concat", "Gemm", "MatMul") else op.operands[:1]
+    data = [] if op.kind == "ConstantOfShape" else data
     return any(0 in (value.shape or ()) for value in (*data, *op.results))
 
 
@@ -76,6 +77,18 @@ def broadcasting(op: Op) -> bool:
     a, b = op.operands
     is_weight = b.const is not None and len(b.const.shape) == 2
     return not is_weight and (a.shape is None or b.shape is None or a.shape[:-2] != b.shape[:-2])
+
+
+def mixed_ranks(op: Op) -> bool:
+    """A MatMul whose second operand has more batch axes than its first."""
+    if op.kind != "MatMul":
+        return False
+    a, b = (value.shape for value in op.operands)
+    return a is not None and b is not None and 2 <= len(a) < len(b)
+
+
+def idle_casts(op: Op) -> bool:
+    return op.kind == "Cast" and op.operands[0].dtype is op.results[0].dtype
 
 
 def implied_kernel(op: Op) -> bool:
@@ -176,7 +189,7 @@ def infinity(op: Op) -> bool:
 
 _ALL = (
     all_axes, broadcasting, cast_chains, constant_operands, empty_tensors, extra_outputs,
-    implied_kernel, infinity, inner_axis, inner_padding, low_rank, nan, negative_axes, negative_indices,
+    idle_casts, implied_kernel, infinity, inner_axis, inner_padding, low_rank, mixed_ranks, nan, negative_axes, negative_indices,
     negative_pads, scalars, scan_outputs, several_axes, string_blocks, to_bool, truncation, unsorted_axes,
     wrapping, wrapping_cast_chains,
 )  # fmt: skip

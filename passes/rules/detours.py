@@ -32,7 +32,7 @@ def without_empty_tensors(op: Match, b: Builder) -> list[Expr | None]:
     results = [value and Expr(b, value) for value in op.raw.outputs]
     require(all(y is None or y.dtype is not STRING for y in results))
     fill = _OF_NOTHING.get(op.kind, 0)
-    if op.kind not in REDUCTIONS:
+    if op.kind not in REDUCTIONS | {"MatMul"}:
         require(all(0 in each.shape for each in results if each is not None))
     elif op.dtype.is_integral:
         least, most = op.dtype.limits
@@ -99,7 +99,9 @@ def cropped_first(op: Match, b: Builder) -> Expr:
     crop = b.Max(-pads, 0)
     ends = b.Shape(x) - crop.slice(0, x.rank)
     x = b.Slice(x, crop.slice(0, 0, x.rank), b.Max(ends, 0), list(range(x.rank)))
-    return b.Pad(x, b.Max(pads, 0).within(0), fill, mode=op.attrs["mode"])
+    padded = b.Pad(x, b.Max(pads, 0).within(0), fill, mode=op.attrs["mode"])
+    require(padded.type == op.result.type)  # Otherwise it may crop more than there is.
+    return padded
 
 
 @detours("scalars")
@@ -140,6 +142,12 @@ def squeezed_afterwards(op: Match, b: Builder) -> Expr:
     require(not op.attrs["keepdims"] and op.target.limits_attribute(op.kind, "keepdims"))
     kept = op.again(*op.operands, keepdims=1)
     return kept.reshape(*(op.result.length(axis) for axis in range(op.result.rank)))
+
+
+@detours("mixed-ranks")
+def at_one_rank(op: Match, b: Builder) -> Expr:
+    x, y = op.inputs
+    return op.again(x.unsqueeze(*range(y.rank - x.rank)), y)
 
 
 @detours("implied-kernel")

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 import onnx.parser
 
+MISSING = "missing"
+"""In place of a feature: the kernel counts as missing altogether."""
+
 
 @dataclass(frozen=True, eq=False)
 class Quirk:
     """Where a release gets the model wrong, these operators avoid the feature.
 
-    Without operators, it is a switch of the whole table.
+    Without operators, it is a feature or a switch of the whole table.
     """
 
     feature: str
@@ -61,12 +64,11 @@ QUIRKS = (
     Quirk(
         "separate_constants",
         "",
-        """(float[2] x, int64 n, bool c) => (float[2] y) <float[2] w = {1,2}> {
-            first = Add(x, w)
-            y = Loop(n, c, first) <body = b (int64 i, bool d, float[2] v) => (bool e, float[2] u) {
-                e = Identity(d)  u = Add(v, w) }> }""",
-        {"x": np.float32([0, 0]), "n": np.array(2), "c": np.array(True)},
-        np.float32([3, 6]),
+        """(float[2] x, bool c) => (float[2] y) <float[2] w = {1,2}> { y = If(c) <
+            then_branch = t () => (float[2] p) { p = Add(x, w) },
+            else_branch = e () => (float[2] q) { q = Sub(x, w) }> }""",
+        {"x": np.float32([1, 1]), "c": np.array(True)},
+        np.float32([2, 3]),
         opset=9,
     ),
     Quirk(
@@ -104,6 +106,62 @@ QUIRKS = (
                 e = Identity(d)  u = Neg(v)  j = Identity(i) }> }""",
         {"x": np.float32([0]), "n": np.array(2), "c": np.array(True)},
         np.array([0, 1]),
+    ),
+    Quirk(
+        "empty-tensors",
+        "",
+        "(float[1,2,3] a, float[0,3,4] b) => (float[0,2,4] y) { y = MatMul(a, b) }",
+        {"a": np.ones((1, 2, 3), "f"), "b": np.ones((0, 3, 4), "f")},
+        np.ones((0, 2, 4), "f"),
+    ),
+    Quirk(
+        "mixed-ranks",
+        "MatMul",
+        "(float[3,2] a, float[1,2,3] b) => (float[?,?,?] y) { y = MatMul(a, b) }",
+        {"a": np.ones((3, 2), "f"), "b": np.ones((1, 2, 3), "f")},
+        np.full((1, 3, 3), 2, "f"),
+    ),
+    Quirk(
+        "idle-casts",
+        "Cast",
+        "(float16[2] x) => (float16[2] y) { a = Mul(x, x)  b = Cast<to=10>(a)  y = Add(b, x) }",
+        {"x": np.float16([1, 2])},
+        np.float16([2, 6]),
+    ),
+    Quirk(
+        "negative-axes",
+        "Pad",
+        """(float[1,1,1] x) => (float[1,1,2] y)
+            <int64[2] p = {0,1}, float v = {0}, int64[1] a = {-1}> { y = Pad(x, p, v, a) }""",
+        {"x": np.float32([[[1]]])},
+        np.float32([[[1, 0]]]),
+        opset=18,
+    ),
+    Quirk(
+        MISSING,
+        "OneHot",
+        "(int64[1] i, int64[1] n, float[2] v) => (float[1,2] y) { y = OneHot(i, n, v) }",
+        {"i": np.array([1]), "n": np.array([2]), "v": np.float32([0, 1])},
+        np.float32([[0, 1]]),
+        opset=9,
+    ),
+    Quirk(
+        MISSING,
+        "Scan",
+        """(float[N,M] x, float[K] s) => (float[?] y) { y = Scan(s, x) <num_scan_inputs = 1,
+            body = b (float[?] v, float[?] e) => (float[?] u) { u = Add(v, e) }> }""",
+        {"x": np.ones((2, 3), "f"), "s": np.ones(3, "f")},
+        np.full(3, 3, "f"),
+        opset=9,
+    ),
+    Quirk(
+        MISSING,
+        "Scan",
+        """(float[1,N,M] x, float[1,K] s) => (float[1,?] y) { y = Scan(, s, x) <num_scan_inputs = 1,
+            body = b (float[?] v, float[?] e) => (float[?] u) { u = Add(v, e) }> }""",
+        {"x": np.ones((1, 2, 3), "f"), "s": np.ones((1, 3), "f")},
+        np.full((1, 3), 3, "f"),
+        opset=8,
     ),
     Quirk(
         "all-axes",
