@@ -1,5 +1,5 @@
 import sys
 
-from onnxc.cli import main
+from onnxc.cli import program
 
-sys.exit(main())
+sys.exit(program())

@@ -12,7 +12,7 @@ import onnx_ir
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 from onnxscript import TapeBuilder
 
-from onnxc.ir.dtypes import STRING
+from onnxc.ir.dtypes import STRING, DType
 from onnxc.ir.graph import Module, Op, Region, Value
 from onnxc.ir.protos import read_type, write_attribute, write_tensor, write_type
 from onnxc.ir.schemas import ML
@@ -80,9 +80,9 @@ class _Emitter:
             self.initializer(graph, value.name, tensor)
         self.region(module.graph, graph)
         graph.output.extend(_interface(p.name, p.type, p.declared) for p in module.outputs)
-        for tensor_proto in graph.initializer if self.lists_initializers else ():
-            type = write_type(TensorType(tensor_proto.data_type, tuple(tensor_proto.dims)))  # type: ignore[arg-type]
-            graph.input.add(name=tensor_proto.name, type=type)
+        for weight in graph.initializer if self.lists_initializers else ():
+            type = TensorType(DType(weight.data_type), tuple(weight.dims))
+            graph.input.add(name=weight.name, type=write_type(type))
         for domain, version in self.domains.items():
             model.opset_import.add(domain=domain, version=version)
         return Skeleton(model, self.weights)
@@ -198,7 +198,7 @@ def _interface(name: str, type: Type, declared: ValueInfoProto | None) -> ValueI
     tensor.elem_type = type.dtype
     if type.shape is not None:
         if not tensor.HasField("shape") or len(tensor.shape.dim) != len(type.shape):
-            tensor.shape.CopyFrom(onnx.TensorShapeProto(dim=[{}] * len(type.shape)))  # type: ignore[list-item]
+            tensor.shape.CopyFrom(onnx.TensorShapeProto(dim=[{}] * len(type.shape)))
         for dim, size in zip(tensor.shape.dim, type.shape):
             if isinstance(size, int):
                 dim.dim_value = size

@@ -95,7 +95,7 @@ def _toucher(value: Value) -> Origin:
 
 
 def separate_results(module: Module, target: Target) -> None:
-    """Copies each result that a region does not compute itself, or gives twice, as ONNX requires."""
+    """Copies each result that a region does not compute, or gives twice, as ONNX requires."""
     copies: set[Op] = set()
     for region in [module.graph, *(r for op in module.graph.walk() for r in op.regions.values())]:
         own = {value for op in region.ops for value in op.results}

@@ -1,4 +1,4 @@
-"""opset-downgrade: rewrites every operator that the target does not accept, downwards or upwards."""
+"""opset-downgrade: rewrites every operator that the target does not accept, down or up."""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ def infer_module(module: Module, repair: Repair | None = None) -> None:
 
 
 def settle_outputs(module: Module, fill_sizes: bool) -> None:
-    """Completes the declared outputs from what is known, and corrects shapes that cannot be right."""
+    """Completes the declared outputs from what is known, and corrects impossible shapes."""
     for port, value in zip(module.outputs, module.graph.results):
         declared = port.type
         if shapes_conflict(declared, value.type):

@@ -17,28 +17,24 @@ import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
-from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from onnxc.ir.dtypes import Array, DType
-from onnxc.ir.graph import Op
-from onnxc.ir.schemas import OLDEST_TARGET, TENSOR_DTYPES, Schema, all_kinds, history, schema_at
+from onnxc.ir.schemas import OLDEST_TARGET, Schema
 from onnxc.ir.traits import BROADCASTING, RANDOM
 from onnxc.target import release_of
-from onnxc.target.features import FEATURES, UNLESS_FINITE
+from onnxc.target.features import FEATURES
 from onnxc.target.files import FORMAT, SHIPPED
 from probing import samples, worker
+from probing.entries import Entry, explain
 from probing.quirks import MISSING, QUIRKS, Quirk
+from probing.registry import TODAY, allowed_dtypes, registered, schemas_up_to, unsampled
 from probing.samples import Sample
 
-TODAY = onnxruntime.__version__
 OPSETS = {
     "0.1.4": 8, "0.3.0": 9, "0.5.0": 10, "1.2.0": 11, "1.4.0": 12, "1.6.0": 13, "1.8.1": 14,
     "1.10.0": 15, "1.12.1": 17, "1.14.1": 18, "1.32.0": 28,
@@ -47,28 +43,8 @@ OPSETS = {
 
 _MIXING = ("ConvInteger", "MatMulInteger", "OneHot", "Pow", "QLinearConv", "QLinearMatMul")
 _VARIANTS = 8
-_UNRELIABLE = ("empty-tensors", "negative-indices", "negative-pads", "scalars")
-_EXPLANATIONS = (*_UNRELIABLE, "negative-axes", "inner-axis", "all-axes", "broadcasting")
 
 Outputs = list[Array] | str
-
-
-@dataclass
-class Entry:
-    """One operator version's row of a table."""
-
-    types: dict[str, set[DType]] = field(default_factory=dict)
-    attributes: dict[str, list[Any]] = field(default_factory=dict)
-    ranks: list[int] | None = None
-    avoid: list[str] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        types = {name: [str(each) for each in sorted(found)] for name, found in self.types.items()}
-        parts = [f"types.{name} = {json.dumps(each)}" for name, each in types.items()]
-        parts += [f"attributes.{name} = {json.dumps(v)}" for name, v in self.attributes.items()]
-        parts += [f"ranks = {self.ranks}"] * (self.ranks is not None)
-        parts += [f"avoid = {json.dumps(self.avoid)}"] * bool(self.avoid)
-        return f"{{ {', '.join(parts)} }}" if parts else "{}"
 
 
 class Prober:
@@ -109,7 +85,7 @@ class Prober:
         return not known or sample.schema.kind in RANDOM or any(_agree(got, k) for k in known)
 
     def table(self, release: str) -> dict[Schema, Entry]:
-        schemas = [each for each in _schemas(OPSETS[release]) if each in self.base]
+        schemas = [each for each in schemas_up_to(OPSETS[release]) if each in self.base]
         base = [sample for schema in schemas for sample in self.base[schema]]
         for each in (TODAY, release):
             self.run(each, base)
@@ -120,9 +96,9 @@ class Prober:
             self.run(each, extra)
 
         entries = {}
-        for schema in _schemas(OPSETS[release]):
+        for schema in schemas_up_to(OPSETS[release]):
             if schema not in self.base:
-                entry = _unsampled(schema)
+                entry = unsampled(schema)
             else:
                 entry = self.entry(release, schema, varied[schema], special[schema])
             if entry is not None:
@@ -154,7 +130,9 @@ class Prober:
                 variable, dtype = worst = min(
                     (p for mix in failing for p in mix), key=working.__getitem__
                 )
-                entries[schema].types.setdefault(variable, _dtypes(schema, variable)).discard(dtype)
+                entries[schema].types.setdefault(
+                    variable, allowed_dtypes(schema, variable)
+                ).discard(dtype)
                 failing = [mix for mix in failing if worst not in mix]
 
     def quirks(self, release: str) -> list[Quirk]:
@@ -206,13 +184,13 @@ class Prober:
         if not (good or any(types.values())):
             return None
         for variable, found in types.items():
-            allowed = _dtypes(schema, variable)
-            found |= allowed & _registered(schema, variable, release)
+            allowed = allowed_dtypes(schema, variable)
+            found |= allowed & registered(schema, variable, release)
             if schema.kind == "Cast" and variable == "T2" and DType.STRING in types["T1"]:
                 found.add(DType.STRING)
             if found != allowed:
                 entry.types[variable] = found
-        # Today's release is only a preference, and what it gets wrong it gets wrong in a source too.
+        # Today's release is only a preference: what it gets wrong, it gets wrong in a source too.
         bad = [
             each
             for each in self.base[schema]
@@ -223,7 +201,7 @@ class Prober:
         ]
         good += [each for _, _, each in varied if self.works(release, each)][:1]
         for sample in bad:
-            if not _explain(entry, sample.op(), [each.op() for each in good]):
+            if not explain(entry, sample.op(), [each.op() for each in good]):
                 print(f"  {schema} counts as missing: {sample.name}: {self.why(release, sample)}")
                 return None
         return entry
@@ -233,61 +211,10 @@ class Prober:
         return found[-160:] if isinstance(found, str) else "wrong result"
 
 
-def _explain(entry: Entry, bad: Op, good: list[Op]) -> bool:
-    """Rules out what the failing operator has and no working one does."""
-    if any(FEATURES[name](bad) for name in entry.avoid if name not in UNLESS_FINITE):
-        return True
-    if any(
-        _plain(bad.attr(name)) not in (None, *values) for name, values in entry.attributes.items()
-    ):
-        return True
-    suspects = [
-        name
-        for name, holds in FEATURES.items()
-        if name in _EXPLANATIONS and holds(bad) and not any(map(holds, good))
-    ]
-    if suspects and (suspects[0] != "broadcasting" or bad.kind in BROADCASTING):
-        entry.avoid.append(suspects[0])
-        return True
-    ranks = sorted({len(each.operands[0].shape or ()) for each in good})
-    if (
-        bad.schema
-        and "kernel_shape" in bad.schema.attributes
-        and len(bad.operands[0].shape or ()) not in ranks
-    ):
-        entry.ranks = ranks
-        return True
-    assert bad.schema
-    switches = [
-        n for n in bad.schema.attributes if bad.attr(n) in (0, 1) or isinstance(bad.attr(n), str)
-    ]
-    lists = [n for n in bad.schema.attributes if isinstance(bad.attr(n), tuple)]
-    for name in switches + lists:
-        seen = [_plain(each.attr(name)) for each in good]
-        if _plain(bad.attr(name)) not in (None, *seen):
-            entry.attributes[name] = [
-                json.loads(v) for v in sorted(set(map(json.dumps, seen)) - {"null"})
-            ]
-            return True
-    # What fails only some of the time is avoided all the time.
-    entry.avoid += (found := [name for name in _UNRELIABLE if FEATURES[name](bad)][:1])
-    return bool(found)
-
-
 def _switches(sample: Sample) -> object:
     """What may select another code path of a kernel."""
     flags = [(each.name, each.s or each.i) for each in sample.node.attribute if each.i in (0, 1)]
     return len(sample.data), *flags
-
-
-def _plain(value: Any) -> Any:
-    return (
-        list(value)
-        if isinstance(value, tuple)
-        else value
-        if isinstance(value, int | float | str)
-        else None
-    )
 
 
 def _is_elementwise(sample: Sample) -> bool:
@@ -312,60 +239,6 @@ def _agree(got: list[Array], want: list[Array]) -> bool:
         return bool(np.allclose(a, b, slack, slack * peak / 10, equal_nan=True))
 
     return len(got) == len(want) and all(map(same, got, want))
-
-
-def _schemas(opset: int) -> list[Schema]:
-    """Every version that a target up to this opset can hold."""
-    found = []
-    for kind in all_kinds():
-        is_ml = bool(history(kind)[0].domain)
-        opsets = range(1, release_of(opset)[1] + 1) if is_ml else range(OLDEST_TARGET, opset + 1)
-        found += dict.fromkeys(schema_at(kind, each) for each in opsets)
-    return [each for each in found if each and not each.deprecated and each.kind != "Constant"]
-
-
-def _dtypes(schema: Schema, variable: str) -> set[DType]:
-    formal = next(each for each in schema.inputs + schema.outputs if each.variable == variable)
-    return {TENSOR_DTYPES[key] for key in formal.allowed if key in TENSOR_DTYPES}
-
-
-_KERNELS = [each for each in get_all_opkernel_def() if each.provider == "CPUExecutionProvider"]
-
-
-def _kernels(schema: Schema) -> list[Any]:
-    """An open range covers only the version at which it starts."""
-    return [
-        each
-        for each in _KERNELS
-        if (each.domain, each.op_name) == (schema.domain, schema.source.name)
-        and (
-            each.version_range[0] == schema.version
-            or each.version_range[0] < schema.version <= each.version_range[1] < 1000
-        )
-    ]
-
-
-def _registered(schema: Schema, variable: str, release: str) -> set[DType]:
-    """Only today's release publishes its registry, which also has the types that numpy lacks."""
-    kernels = _kernels(schema) if release == TODAY else []
-    if release == TODAY and schema.kind == "CastLike":  # It is inlined as a Cast.
-        return _dtypes(schema, variable)
-    keys = [key for each in kernels for key in each.type_constraints.get(variable, ())]
-    return {TENSOR_DTYPES[key] for key in keys if key in TENSOR_DTYPES}
-
-
-def _unsampled(schema: Schema) -> Entry | None:
-    """Control flow, sequences and ai.onnx.ml count as present wherever today's release has them."""
-    kernels = _kernels(schema)
-    entry = Entry()
-    for variable in {name for each in kernels for name in each.type_constraints}:
-        if any(each.variable == variable for each in schema.inputs + schema.outputs):
-            found = _registered(schema, variable, TODAY) & _dtypes(schema, variable)
-            found |= {DType.FLOAT16} & _dtypes(schema, variable) if DType.FLOAT in found else set()
-            if found != _dtypes(schema, variable):
-                entry.types[variable] = found
-    entry.types = dict(sorted(entry.types.items()))
-    return entry if kernels or schema.function_since else None
 
 
 def write(release: str, entries: dict[Schema, Entry], quirks: list[Quirk]) -> None:

@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from probing import importers
-from probing.samples import frozen, operator_tests
 
 import onnxc
 from onnxc.checking.comparing import compare
 from onnxc.checking.loading import load_npz, save_npz
 from onnxc.ir.traits import RANDOM
+from probing import importers
+from probing.samples import frozen, operator_tests
 
 
 class Importer:

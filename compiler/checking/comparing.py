@@ -46,8 +46,8 @@ def compare(name: str, got: Any, want: Any, tolerance: Tolerance) -> OutputError
     if isinstance(want, list):
         if len(got) != len(want):
             return unlike(f"{len(got)} elements where the source has {len(want)}")
-        errors = [compare(name, *pair, tolerance) for pair in zip(got, want)]
-        worst = max(errors, key=lambda each: (not each.within, each.largest_error), default=None)
+        parts = [compare(name, *pair, tolerance) for pair in zip(got, want)]
+        worst = max(parts, key=lambda each: (not each.within, each.largest_error), default=None)
         return worst or OutputError(name, 0.0, True)
 
     got, want = np.asarray(got), np.asarray(want)

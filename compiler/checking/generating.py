@@ -29,7 +29,7 @@ _WORDS = np.array(["", "a", "cat", "Cat", "1", "two words", "é"], object)
 
 
 def generated_feeds(model: ModelProto, run: Runner) -> list[tuple[Feed, Values]]:
-    """Two feeds that `run` accepts, with its results. Symbolic axes differ between them if they can."""
+    """Two feeds that `run` accepts, with its results. Their symbolic axes differ if they can."""
     generator = _Generator(model)
     rows: list[tuple[Feed, Values]] = []
     used: list[Sizes] = []

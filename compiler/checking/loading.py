@@ -63,7 +63,8 @@ def save_npz(path: Path, feed: Feed) -> None:
 
 
 def _test_data_set(folder: Path, model: ModelProto) -> Feed:
-    infos, feed = required_inputs(model), {}
+    infos = required_inputs(model)
+    feed: Feed = {}
     for path in folder.glob("input_*.pb"):
         number = re.fullmatch(r"input_(\d+)", path.stem)
         if not number or int(number[1]) >= len(infos):

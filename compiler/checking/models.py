@@ -47,8 +47,9 @@ def _nodes(model: ModelProto) -> Iterator[NodeProto]:
             for graph in _subgraphs(node):
                 yield from walk(graph.node)
 
-    for body in (model.graph, *model.functions):
-        yield from walk(body.node)
+    yield from walk(model.graph.node)
+    for function in model.functions:
+        yield from walk(function.node)
 
 
 def _subgraphs(node: NodeProto) -> list[GraphProto]:

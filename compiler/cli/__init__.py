@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -14,9 +15,7 @@ INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
-    previous = signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # So that drafts are removed.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # It removes drafts.
     try:
         from onnxc.cli.command import run
 
@@ -29,3 +28,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def program() -> int:
+    """`main` as a process of its own, in which importing is most of the work."""
+    gc.disable()
+    try:
+        return main()
+    finally:
+        gc.freeze()  # The process is ending, so do not walk everything once more.

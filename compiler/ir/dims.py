@@ -13,7 +13,7 @@ from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 MAX_SIZE = 2**48
-"""No axis, and no product of different axes, is longer: the tensor would not fit an address space."""
+"""No axis, and no product of different axes, is longer: it would not fit an address space."""
 
 _SIZE = (0, MAX_SIZE)  # An atom with this very tuple is the length of an axis.
 _INT64 = (-(2**63), 2**63 - 1)

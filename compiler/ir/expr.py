@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxc.ir import dims
 from onnxc.ir.dims import Dim
-from onnxc.ir.dtypes import BOOL, FLOAT, Array, DType
+from onnxc.ir.dtypes import BOOL, FLOAT, INT64, Array, DType
 from onnxc.ir.errors import Decline
 from onnxc.ir.graph import Bounds, Value
 from onnxc.ir.inference.bounds import bounds_of, tighten
@@ -122,6 +122,8 @@ class Expr:
     def dim(self, axis: int) -> Expr:
         if self.value.shape is not None:
             axis = self.axis(axis)
+            if isinstance(size := self.shape[axis], int):
+                return self.b.constant(size, INT64)
         return self.b.Gather(self.b.Shape(self), axis)
 
     @property

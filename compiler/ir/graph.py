@@ -137,7 +137,7 @@ class Op:
         return self.schema.defaults.get(name) if self.schema else None
 
     def input(self, name: str) -> Value | None:
-        """The input that the schema calls `name`. None if it is absent, or this version lacks it."""
+        """The input that the schema calls `name`. None if it is absent or not in this version."""
         index = self.schema.positions.get(name) if self.schema else None
         return self.inputs[index] if index is not None and index < len(self.inputs) else None
 

@@ -51,8 +51,8 @@ def write_type(type: Type, name: Callable[[Sym], str] = lambda _: "") -> TypePro
     """`name` names a symbolic dimension. By default they all stay unknown."""
     match type:
         case TensorType(dtype, shape):
-            dims = shape and [d if isinstance(d, int) else name(d) or None for d in shape]
-            return onnx.helper.make_tensor_type_proto(dtype, dims)
+            dims = [d if isinstance(d, int) else name(d) or None for d in shape or ()]
+            return onnx.helper.make_tensor_type_proto(dtype, None if shape is None else dims)
         case SequenceType(element):
             return onnx.helper.make_sequence_type_proto(write_type(element))
         case OptionalType(element):

@@ -40,7 +40,7 @@ class Attribute(NamedTuple):
 class Schema:
     """One version of one operator."""
 
-    def __init__(self, source: OpSchema) -> None:
+    def __init__(self, source: Any) -> None:
         self.source, self.domain, self.version = source, source.domain, source.since_version
         self.kind = qualified(source.domain, source.name)
         self.deprecated = source.deprecated
@@ -115,7 +115,7 @@ def _formal(source: OpSchema.FormalParameter, constraints: dict[str, Any]) -> Fo
     )
 
 
-def _attribute(source: OpSchema.Attribute) -> Attribute:
+def _attribute(source: Any) -> Attribute:
     default = read_attribute(source.default_value) if source.default_value.type else None
-    kind = onnx.AttributeProto.AttributeType.Value(source.type.name)
+    kind = getattr(onnx.AttributeProto, source.type.name)
     return Attribute(kind, default, source.required)

@@ -82,7 +82,7 @@ def _tensor(tensor: Tensor) -> str:
 def _attribute(value: Any) -> str:
     match value:
         case onnx.AttributeProto():
-            return onnx.helper.printable_attribute(value).partition(" = ")[2]
+            return str(onnx.helper.printable_attribute(value)).partition(" = ")[2]
         case Tensor():
             return _tensor(value)
         case tuple():

@@ -43,6 +43,7 @@ class Target:
     assume_finite: bool = False
     folds_shapes: bool = False
     _allowed: dict[tuple[Schema, str], frozenset[str]] = field(default_factory=dict, init=False)
+    _known_kernels: dict[Schema, list[Kernel]] = field(default_factory=dict, init=False)
     _schemas: dict[str, Schema | None] = field(default_factory=dict, init=False)
 
     def __str__(self) -> str:
@@ -50,7 +51,7 @@ class Target:
 
     @cached_property
     def preferred(self) -> Target:
-        """The part of this target that today's onnxruntime runs too. Rules try to stay within it."""
+        """The part of this target that today's onnxruntime runs too. Rules try to stay in it."""
         current = current_onnxruntime()
         is_release = any(each.name.startswith("onnxruntime-") for each in self.consumers)
         if is_release or self.opset > (current.opset or 0):
@@ -112,6 +113,8 @@ class Target:
 
     def avoided_features(self, op: Op) -> list[str]:
         """The features of this use of the operator that some consumer gets wrong."""
+        if not self.consumers:
+            return []
         schema = self.schema(op.kind)
         names = [name for each in self.consumers for name in each.avoid]
         names += [name for each in (self._kernels(schema) if schema else ()) for name in each.avoid]
@@ -127,12 +130,20 @@ class Target:
         """Why the operator is not legal as it stands."""
         if (schema := op.schema) is None:
             return self._foreign_objection(op)
+        if schema is not self.schema(op.kind):
+            return self._version_objection(op)
+        return (
+            self._type_objection(op, schema)
+            or self._form_objection(op)
+            or self._consumer_objection(op, schema)
+        )
+
+    def _version_objection(self, op: Op) -> str:
         if (in_force := self._in_force(op.kind)) is None:
             return f"opset {self.ml_opset if op.domain else self.opset} has no {op.kind}"
-        if lack := self._lack(in_force):
-            return lack
-        if in_force is not schema:
-            return f"opset {self.opset} has {in_force}"
+        return self._lack(in_force) or f"opset {self.opset} has {in_force}"
+
+    def _type_objection(self, op: Op, schema: Schema) -> str | None:
         for formal, value in op.typed_inputs() + op.typed_outputs():
             key = value.type.key
             if key not in self.allowed(schema, formal) and element_dtype(value.type):
@@ -140,24 +151,32 @@ class Target:
                     return f"{schema} does not take {spell(key)} as '{formal.name}'"
                 if value.dtype in self.without_types:
                     return f"{value.dtype} is unwanted"
-                names = " for ".join(each.name for each in self.consumers)
-                return f"{names} has no {schema} kernel for {spell(key)} as '{formal.name}'"
+                kernel = f"{schema} kernel for {spell(key)} as '{formal.name}'"
+                return f"{self._consumer_names} has no {kernel}"
+        return None
+
+    def _form_objection(self, op: Op) -> str | None:
         if op.kind == "Range" and any(value.shape for value in op.operands):
             return "Range takes scalars"
         if op.kind == "Cast" and op.operands[0].dtype in self.without_types:
             producer = op.operands[0].op
             if producer is None or producer.kind == "Cast":
                 return f"{op.operands[0].dtype} is unwanted"
-        if self.folds_shapes and op.kind in _SHAPE_ARITHMETIC and op.results[0].static_shape:
-            if op.results[0].const or all(value.const for value in op.operands):
+        if self.folds_shapes and op.kind in _SHAPE_ARITHMETIC:
+            result, is_fixed = op.results[0], all(value.const for value in op.operands)
+            if result.const or (is_fixed and result.static_shape):
                 return "its operands are fixed, so it is to be folded"
-        for consumer in self.consumers:
-            kernel = consumer.kernel(schema)
-            if kernel and (fault := _kernel_objection(op, kernel)):
-                return f"{consumer.name} does not take {op.kind} with {fault}"
-        if self.consumers and (features := self.avoided_features(op)):
-            return f"{self.consumers[0].name} does not take {op.kind} with '{features[0]}'"
         return None
+
+    def _consumer_objection(self, op: Op, schema: Schema) -> str | None:
+        faults = [_kernel_objection(op, kernel) for kernel in self._kernels(schema)]
+        faults += [f"'{name}'" for name in self.avoided_features(op)]
+        fault = next(filter(None, faults), None)
+        return fault and f"{self._consumer_names} does not take {op.kind} with {fault}"
+
+    @property
+    def _consumer_names(self) -> str:
+        return " with ".join(each.name for each in self.consumers)
 
     def _in_force(self, kind: str) -> Schema | None:
         schema = schema_at(kind, self.ml_opset if kind.startswith(ML) else self.opset)
@@ -170,7 +189,10 @@ class Target:
         return lacking and f"{lacking.name} has no {schema} kernel"
 
     def _kernels(self, schema: Schema) -> list[Kernel]:
-        return [kernel for each in self.consumers if (kernel := each.kernel(schema))]
+        if schema not in self._known_kernels:
+            found = (each.kernel(schema) for each in self.consumers)
+            self._known_kernels[schema] = list(filter(None, found))
+        return self._known_kernels[schema]
 
     def _foreign_objection(self, op: Op) -> str | None:
         if op.domain in ("", ML):

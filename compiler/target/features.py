@@ -189,8 +189,8 @@ def infinity(op: Op) -> bool:
 
 _ALL = (
     all_axes, broadcasting, cast_chains, constant_operands, empty_tensors, extra_outputs,
-    idle_casts, implied_kernel, infinity, inner_axis, inner_padding, low_rank, mixed_ranks, nan, negative_axes, negative_indices,
-    negative_pads, scalars, scan_outputs, several_axes, string_blocks, to_bool, truncation, unsorted_axes,
-    wrapping, wrapping_cast_chains,
+    idle_casts, implied_kernel, infinity, inner_axis, inner_padding, low_rank, mixed_ranks, nan,
+    negative_axes, negative_indices, negative_pads, scalars, scan_outputs, several_axes,
+    string_blocks, to_bool, truncation, unsorted_axes, wrapping, wrapping_cast_chains,
 )  # fmt: skip
 FEATURES: dict[str, Callable[[Op], bool]] = {f.__name__.replace("_", "-"): f for f in _ALL}

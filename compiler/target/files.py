@@ -1,4 +1,4 @@
-"""Reads target files: the user's, and those that ship for runtimes. docs/targets.md has the format."""
+"""Reads target files: the user's, and the runtimes'. docs/targets.md has the format."""
 
 from __future__ import annotations
 
@@ -165,14 +165,14 @@ def _dtypes(table: dict[str, Any], key: str) -> frozenset[DType]:
     return frozenset(_names(table, key, dtype_named))
 
 
-def _ranks(given: object) -> tuple[int, ...] | None:
+def _ranks(given: Any) -> tuple[int, ...] | None:
     ranks = given if isinstance(given, list) else [given]
     if given is not None and not all(type(each) is int for each in ranks):
         raise OptionError(f"'ranks' must be a list of whole numbers, not {given!r}")
     return None if given is None else tuple(ranks)
 
 
-def _choices(schemas: tuple[Schema, ...], name: str, given: object) -> tuple[Any, ...]:
+def _choices(schemas: tuple[Schema, ...], name: str, given: Any) -> tuple[Any, ...]:
     """The values that an attribute may have. One value needs no list around it."""
     kind = next((s.attributes[name].kind for s in reversed(schemas) if name in s.attributes), None)
     is_list = kind in (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS)

@@ -26,7 +26,7 @@ def dtype_named(name: str) -> DType:
 
 
 def operator_named(name: str) -> str:
-    """An operator's kind. One of another domain, such as `com.microsoft.Gelu`, is taken on trust."""
+    """An operator's kind. One of another domain, as `com.microsoft.Gelu`, is taken on trust."""
     domain, _, op_type = name.strip().rpartition(".")
     if domain not in ("", "ai.onnx", ML):
         return name.strip()

@@ -103,7 +103,7 @@ class _Driver:
         return replacement
 
     def _may_run_as_function(self, op: Op) -> bool:
-        """Without a kernel, onnxruntime inlines a function body, but a body fits only some opsets."""
+        """Without a kernel, onnxruntime inlines a function body, which fits only some opsets."""
         since = op.schema.function_since if op.schema else None
         return since is not None and since <= self.source_opset != self.target.opset
 
@@ -162,8 +162,8 @@ def _is_legal(op: Op, target: Target) -> bool:
 
 
 def _knowledge(value: Value) -> object:
-    shape = value.shape and tuple(dim if isinstance(dim, int) else None for dim in value.shape)
-    return value.type.key, shape, value.const is None
+    sizes = [dim if isinstance(dim, int) else None for dim in value.shape or ()]
+    return value.type.key, value.shape is None, sizes, value.const is None
 
 
 def _drop_unused_outputs(op: Op) -> None:

@@ -51,7 +51,7 @@ class Legalizer:
         declines: list[Decline] = []
         operands = tuple(value and _outline(value) for value in op.inputs)
         for rule in rules or self._rules(op):
-            # Two rules may emit each other's operator, so neither is entered twice for the same case.
+            # Two rules may emit each other's operator, so neither is entered twice for one case.
             key = rule, op.kind, operands, len(self._active) if rule == STEP else 0
             if key in self._active or len(self._active) > _MAX_DEPTH:
                 continue
@@ -141,7 +141,7 @@ class Legalizer:
         region.exit.inputs = [renamed.get(value, value) for value in region.results]
 
     def _is_bridge(self, op: Op) -> bool:
-        """It makes a value that the target cannot hold. Its users must look through it, so it dies."""
+        """It makes a value that the target cannot hold. It dies if its users look through it."""
         return op.kind in _BRIDGES and not self.target.holds(op.results[0].type)
 
 

@@ -117,7 +117,7 @@ class Match:
         return self.b.multi(self.raw.schema, outputs, *inputs, **(self.raw.attrs | attrs))
 
     def revised(self, inputs: Sequence[Operand | None] | None = None, **attrs: Any) -> Revision:
-        """A step's answer: new inputs if there are any, and attributes to set, or with None drop."""
+        """A step's answer: new inputs if any, and attributes to set, or with None drop."""
         return Revision(inputs, attrs)
 
     def assume(self, code: str, assumption: str) -> None:

@@ -14,7 +14,7 @@ from onnxc.passes.conversion.registry import SAME_MEANING, STEPS_DOWN, STEPS_UP,
 
 
 def carry(op: Op, goal: Schema, b: Builder, attempt: Attempt) -> Op:
-    """The operator at version `goal`, with the same outputs. What it needs first is built in `b`."""
+    """The operator at version `goal`, with the same outputs. What it needs is built in `b`."""
     assert op.schema
     for schema, step in _route(op.schema, goal):
         op = _stepped(op, schema, step, b, attempt)

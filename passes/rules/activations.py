@@ -16,7 +16,7 @@ from onnxc.passes.conversion import (
     require,
 )
 from onnxc.passes.rules.comparisons import is_finite
-from onnxc.passes.rules.elementary import at_least_float, expm1, log1p
+from onnxc.passes.rules.elementary import expm1, log1p
 
 keeps_meaning("Relu", 6, 13, 14)
 keeps_meaning("Sigmoid", 6, 13)
@@ -59,19 +59,19 @@ def parametric_relu(op: Match, b: Builder) -> Expr:
 
 @decomposes("LeakyRelu", 6, 16)
 def leaky_relu(op: Match, b: Builder) -> Expr:
-    x = at_least_float(op.inputs[0])
+    x = op.inputs[0].at_least_float()
     return _leaky(op, x, b.constant(op.attrs["alpha"], x.dtype)).cast(op.dtype)
 
 
 @decomposes("Elu", 6, 22)
 def elu(op: Match, b: Builder) -> Expr:
-    x = at_least_float(op.inputs[0])
+    x = op.inputs[0].at_least_float()
     return (b.Relu(x) + expm1(-b.Relu(-x)) * float(op.attrs["alpha"])).cast(op.dtype)
 
 
 @decomposes("Selu", 6, 22)
 def selu(op: Match, b: Builder) -> Expr:
-    x = at_least_float(op.inputs[0])
+    x = op.inputs[0].at_least_float()
     return (b.Elu(x, alpha=op.attrs["alpha"]) * float(op.attrs["gamma"])).cast(op.dtype)
 
 
@@ -81,7 +81,7 @@ def celu(op: Match, b: Builder) -> Expr:
     (x,), alpha = op.inputs, op.attrs["alpha"]
     if alpha == 1:
         return b.Elu(x)
-    x = at_least_float(x)
+    x = x.at_least_float()
     exponent = b.Relu(-x) / -alpha
     tail = b.Elu(exponent, alpha=alpha) if alpha > 0 else expm1(exponent) * alpha
     return (b.Relu(x) + tail).cast(op.dtype)
@@ -89,12 +89,12 @@ def celu(op: Match, b: Builder) -> Expr:
 
 @decomposes("Sigmoid", 6, 13)
 def sigmoid(op: Match, b: Builder) -> Expr:
-    return (1 / (b.Exp(-at_least_float(op.inputs[0])) + 1)).cast(op.dtype)
+    return (1 / (b.Exp(-op.inputs[0].at_least_float()) + 1)).cast(op.dtype)
 
 
 @decomposes("HardSigmoid", 6, 22)
 def hard_sigmoid(op: Match, b: Builder) -> Expr:
-    line = at_least_float(op.inputs[0]) * op.attrs["alpha"] + op.attrs["beta"]
+    line = op.inputs[0].at_least_float() * op.attrs["alpha"] + op.attrs["beta"]
     return b.Clip(line, 0, 1).cast(op.dtype)
 
 
@@ -109,7 +109,7 @@ def hard_swish(op: Match, b: Builder) -> Expr:
 @decomposes("Swish", 24)
 def swish(op: Match, b: Builder) -> Expr:
     (x,), alpha = op.inputs, op.attrs["alpha"]
-    x = x if alpha == 1 else at_least_float(x)
+    x = x if alpha == 1 else x.at_least_float()
     return (x * b.Sigmoid(x * alpha)).cast(op.dtype)
 
 
@@ -121,7 +121,7 @@ def mish(op: Match, b: Builder) -> Expr:
 
 @decomposes("Softplus", 1, 22)
 def softplus(op: Match, b: Builder) -> Expr:
-    x = at_least_float(op.inputs[0])
+    x = op.inputs[0].at_least_float()
     return (b.Relu(x) + log1p(b.Exp(-abs(x)))).cast(op.dtype)
 
 
@@ -134,13 +134,13 @@ def softsign(op: Match, b: Builder) -> Expr:
 @decomposes("ThresholdedRelu", 10, 22)
 def thresholded_relu(op: Match, b: Builder) -> Expr:
     (x,) = op.inputs
-    return b.Where(at_least_float(x) > op.attrs["alpha"], x, 0)
+    return b.Where(x.at_least_float() > op.attrs["alpha"], x, 0)
 
 
 @decomposes("Shrink", 9)
 def shrink_floats(op: Match, b: Builder) -> Expr:
     require(op.dtype.is_float)
-    x, bias, limit = at_least_float(op.inputs[0]), op.attrs["bias"], op.attrs["lambd"]
+    x, bias, limit = op.inputs[0].at_least_float(), op.attrs["bias"], op.attrs["lambd"]
     below = x < -limit
     shifted = x + (2 * below.cast(x.dtype) - 1) * bias if bias else x
     return b.Where(below | (x > limit), shifted, 0).cast(op.dtype)

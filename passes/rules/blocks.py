@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxc.passes.conversion import Builder, Expr, Match, decomposes, keeps_meaning, require
-from onnxc.passes.rules.windows import at_least_float, folded
+from onnxc.passes.rules.windows import folded
 
 keeps_meaning("DepthToSpace", 11, 13, 28)
 keeps_meaning("SpaceToDepth", 13, 28)
@@ -33,7 +33,7 @@ def channels_from_blocks(op: Match, b: Builder) -> Expr:
 @decomposes("Col2Im", 18)
 def by_folding(op: Match, b: Builder) -> Expr:
     require(op.dtype.is_float or op.dtype.is_integer, f"it adds up blocks of {op.dtype}")
-    x, image, block = map(at_least_float, op.inputs)
+    x, image, block = map(Expr.at_least_float, op.inputs)
     rank = (image if image.value.static_shape else block).length(0)
     strides, dilations = (op.attrs[name] or [1] * rank for name in ("strides", "dilations"))
     pads = op.attrs["pads"] or [0, 0] * rank

@@ -15,7 +15,6 @@ from onnxc.passes.conversion import (
     require,
 )
 from onnxc.passes.rules.windows import (
-    at_least_float,
     folded,
     halves,
     is_same_padded,
@@ -52,7 +51,7 @@ def weighted(columns: Expr, weights: Expr, group: int) -> Expr:
 @decomposes("Conv", 1, 11, 22)
 def as_a_matrix_product(op: Match, b: Builder) -> Expr:
     (x, weights), axes = op.inputs, sweeps(op)
-    x = padded(at_least_float(x), [each.before for each in axes], [each.after for each in axes])
+    x = padded(x.at_least_float(), [each.before for each in axes], [each.after for each in axes])
     batch, counts = x.dim(0), [each.count for each in axes]
     for axis, sweep in reversed(list(enumerate(axes, 2))):
         x = x.take(sweep.taps(), axis)
@@ -123,7 +122,7 @@ def cropped_afterwards(op: Match, b: Builder) -> Expr:
 @decomposes("ConvTranspose", 1, 11, 22)
 def by_folding(op: Match, b: Builder) -> Expr:
     """Each input element scales a copy of the kernel, and the copies overlap."""
-    (x, weights), axes, group = map(at_least_float, op.inputs), _steps(op), op.attrs["group"]
+    (x, weights), axes, group = map(Expr.at_least_float, op.inputs), _steps(op), op.attrs["group"]
     batch, channels, *sizes = x.dims
     kernels = weights.reshape(group, channels / group, b.product(weights.dims[1:]))
     rows = x.reshape(batch, group, channels / group, b.product(sizes))

@@ -38,7 +38,7 @@ def _is_within(op: Match, limit: int) -> bool:
 def _terms(op: Match) -> Expr:
     """The input, in a type in which errors do not pile up."""
     x = op.inputs[0]
-    return x.cast(FLOAT) if op.dtype.is_float and op.dtype.bits < 32 else x
+    return x.at_least_float()
 
 
 def _combine(op: Match, x: Expr, y: Expr) -> Expr:

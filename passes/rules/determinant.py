@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxc.ir.dtypes import DOUBLE, FLOAT
+from onnxc.ir.dtypes import DOUBLE
 from onnxc.passes.conversion import Builder, Expr, Match, decomposes, keeps_meaning, require
 from onnxc.passes.rules.iteration import iterate
 
@@ -41,7 +41,7 @@ def by_elimination(op: Match, b: Builder) -> Expr:
     unused row above it stands for one swap.
     """
     (x,) = op.inputs
-    x = x.cast(FLOAT) if op.dtype.bits < 32 else x
+    x = x.at_least_float()
     order, down, across = _order(x), x.rank - 2, x.rank - 1
     rows = b.iota(order).unsqueeze(1)
 

@@ -212,7 +212,8 @@ def wrapped_first(op: Match, b: Builder) -> Expr:
     least, most = op.result.dtype.limits
     require(op.result.dtype.bits <= 16, "the target cannot drop the high bits of an integer")
     x, period = op.inputs[0].cast(INT64), most - least + 1
-    return ((x % period - least) % period + least).cast(op.result.dtype)
+    wrapped: Expr = (x % period - least) % period + least
+    return wrapped.cast(op.result.dtype)
 
 
 def _is_elementwise(op: Match) -> bool:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 
-from onnxc.ir.dtypes import FLOAT
 from onnxc.passes.conversion import Builder, Expr, Match, decomposes, keeps_meaning
 from onnxc.passes.rules.rounding import unit_sign
 
@@ -18,11 +17,6 @@ keeps_meaning("Tanh", 6, 13)
 _HUGE = 2.0**60  # One vanishes beside it, one over it beside one, and a float holds its square.
 _TANH_SATURATION = 20
 _ATAN_HALVINGS = 3
-
-
-def at_least_float(x: Expr) -> Expr:
-    """A formula of several steps would overflow, or round too often, in a narrower type."""
-    return x.cast(FLOAT) if x.dtype.bits < 32 else x
 
 
 def log1p(x: Expr) -> Expr:
@@ -41,13 +35,13 @@ def expm1(x: Expr) -> Expr:
 
 @decomposes("Log1p", 29)
 def compensated_logarithm(op: Match, b: Builder) -> Expr:
-    return log1p(at_least_float(op.inputs[0])).cast(op.dtype)
+    return log1p(op.inputs[0].at_least_float()).cast(op.dtype)
 
 
 @decomposes("Expm1", 29)
 def exponential_by_tanh(op: Match, b: Builder) -> Expr:
     """A tiny number is its own result, and could underflow on the way."""
-    x = at_least_float(op.inputs[0])
+    x = op.inputs[0].at_least_float()
     is_tiny = (abs(x) < 1 / _HUGE).cast(x.dtype)
     return (expm1(x * (1 - is_tiny)) + b.Clip(x, -1, 1) * is_tiny).cast(op.dtype)
 
@@ -55,7 +49,7 @@ def exponential_by_tanh(op: Match, b: Builder) -> Expr:
 @decomposes("Tanh", 6, 13)
 def tanh_by_exponential(op: Match, b: Builder) -> Expr:
     """The logarithm tells which argument the rounded exponential belongs to, so scale by that."""
-    twice = 2 * b.Clip(at_least_float(op.inputs[0]), -_TANH_SATURATION, _TANH_SATURATION)
+    twice = 2 * b.Clip(op.inputs[0].at_least_float(), -_TANH_SATURATION, _TANH_SATURATION)
     power = b.Exp(twice)
     is_lost = (abs(power - 1) < 1 / _HUGE).cast(power.dtype)
     ratio = twice / (b.Log(power) + is_lost)
@@ -65,13 +59,13 @@ def tanh_by_exponential(op: Match, b: Builder) -> Expr:
 @decomposes("Cosh", 9, 22)
 def cosh_by_exponential(op: Match, b: Builder) -> Expr:
     """exp(x) overflows before the result does, so halve between its two square roots."""
-    root = b.Exp(at_least_float(op.inputs[0]) * 0.5)
+    root = b.Exp(op.inputs[0].at_least_float() * 0.5)
     return (0.5 * root * root + 0.5 / root / root).cast(op.dtype)
 
 
 @decomposes("Sinh", 9, 22)
 def sinh_by_tanh(op: Match, b: Builder) -> Expr:
-    x = at_least_float(op.inputs[0])
+    x = op.inputs[0].at_least_float()
     return (b.Tanh(x) * b.Cosh(x)).cast(op.dtype)
 
 
@@ -82,7 +76,7 @@ def _growth_past_huge(x: Expr) -> Expr:
 
 @decomposes("Asinh", 9, 22)
 def asinh_by_logarithm(op: Match, b: Builder) -> Expr:
-    x = at_least_float(op.inputs[0])
+    x = op.inputs[0].at_least_float()
     sign = unit_sign(x)
     magnitude = x * sign
     bounded = b.Clip(magnitude, 0, _HUGE)
@@ -93,7 +87,7 @@ def asinh_by_logarithm(op: Match, b: Builder) -> Expr:
 
 @decomposes("Acosh", 9, 22)
 def acosh_by_logarithm(op: Match, b: Builder) -> Expr:
-    x = at_least_float(op.inputs[0])
+    x = op.inputs[0].at_least_float()
     above_one = b.Clip(x, 0, _HUGE) - 1
     excess = above_one + b.Sqrt(above_one * (above_one + 2))
     return (log1p(excess) + _growth_past_huge(x)).cast(op.dtype)
@@ -101,7 +95,7 @@ def acosh_by_logarithm(op: Match, b: Builder) -> Expr:
 
 @decomposes("Atanh", 9, 22)
 def atanh_by_logarithm(op: Match, b: Builder) -> Expr:
-    x = at_least_float(op.inputs[0])
+    x = op.inputs[0].at_least_float()
     sign = unit_sign(x)
     magnitude = x * sign
     return (log1p(2 * magnitude / (1 - magnitude)) * 0.5 * sign).cast(op.dtype)
@@ -109,26 +103,26 @@ def atanh_by_logarithm(op: Match, b: Builder) -> Expr:
 
 @decomposes("Tan", 7, 22)
 def sine_over_cosine(op: Match, b: Builder) -> Expr:
-    x = at_least_float(op.inputs[0])
+    x = op.inputs[0].at_least_float()
     return (b.Sin(x) / b.Cos(x)).cast(op.dtype)
 
 
 @decomposes("Asin", 7, 22)
 def asin_by_atan(op: Match, b: Builder) -> Expr:
-    x = at_least_float(op.inputs[0])
+    x = op.inputs[0].at_least_float()
     return b.Atan(x / b.Sqrt((1 - x) * (1 + x))).cast(op.dtype)
 
 
 @decomposes("Acos", 7, 22)
 def acos_by_atan(op: Match, b: Builder) -> Expr:
-    x = at_least_float(op.inputs[0])
+    x = op.inputs[0].at_least_float()
     return (2 * b.Atan(b.Sqrt((1 - x) / (1 + x)))).cast(op.dtype)
 
 
 @decomposes("Atan", 7, 22)
 def atan_by_series(op: Match, b: Builder) -> Expr:
     """Halves the angle until each term of the Taylor series gains more than four bits."""
-    tangent = b.Clip(at_least_float(op.inputs[0]), -_HUGE, _HUGE)
+    tangent = b.Clip(op.inputs[0].at_least_float(), -_HUGE, _HUGE)
     for _ in range(_ATAN_HALVINGS):
         tangent = tangent / (b.Sqrt(tangent * tangent + 1) + 1)
     square, terms = tangent * tangent, tangent.dtype.digits // 4

@@ -23,7 +23,6 @@ from onnxc.passes.conversion import (
     raises,
     require,
 )
-from onnxc.passes.rules.elementary import at_least_float
 from onnxc.passes.rules.slicing import from_the_front
 
 _MAX_DIRECT = 512  # The longest transform that is one product. Its matrix grows with the square.
@@ -175,7 +174,7 @@ def along_a_run_time_axis(op: Match, b: Builder) -> Expr:
 @decomposes("DFT", 17, 20)
 def by_matrices(op: Match, b: Builder) -> Expr:
     axis, inverse, onesided = _axis(op), op.attrs["inverse"], op.attrs["onesided"]
-    x, length = at_least_float(op.inputs[0]), op.optional("dft_length")
+    x, length = op.inputs[0].at_least_float(), op.optional("dft_length")
     x = _with_known_parts(x).moveaxis(axis, -2)
     if length is None:
         length = 2 * (x.dim(-2) - 1) if inverse and onesided else x.dim(-2)
@@ -205,21 +204,21 @@ def _frame_sizes(op: Match) -> tuple[Expr, Expr, Expr]:
 @decomposes("STFT", 17)
 def by_convolving(op: Match, b: Builder) -> Expr:
     """Each part of each bin is a filter that slides over the signal."""
-    signal, window = at_least_float(op.inputs[0]), op.optional("window")
+    signal, window = op.inputs[0].at_least_float(), op.optional("window")
     length, step, bins = _frame_sizes(op)
     require(signal.shape[-1] == 1 and step.is_const and length.bounds[1] <= _MAX_DIRECT)
     require(length.is_const and op.target.has("Conv", signal.dtype))
     filters = _Transform(op, signal.dtype, -1).roots(length, bins, length).transpose(1, 0)
-    filters = filters if window is None else filters * at_least_float(window)
+    filters = filters if window is None else filters * window.at_least_float()
     y = b.Conv(signal.transpose(0, 2, 1), filters.unsqueeze(1), strides=step.ints(""))
     return y.transpose(0, 2, 1).reshape(y.dim(0), y.dim(2), bins, 2).cast(op.dtype)
 
 
 @decomposes("STFT", 17)
 def frame_by_frame(op: Match, b: Builder) -> Expr:
-    signal, window = _with_known_parts(at_least_float(op.inputs[0])), op.optional("window")
+    signal, window = _with_known_parts(op.inputs[0].at_least_float()), op.optional("window")
     length, step, bins = _frame_sizes(op)
     count = ((signal.dim(1) - length + step) / step).within(0)
     frames = signal.take((b.iota(count) * step).unsqueeze(1) + b.iota(length), 1)
-    frames = frames if window is None else frames * at_least_float(window).unsqueeze(1)
+    frames = frames if window is None else frames * window.at_least_float().unsqueeze(1)
     return _Transform(op, signal.dtype, -1)(frames, length, bins).cast(op.dtype)

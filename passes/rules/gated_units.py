@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from onnxc.ir.dtypes import FLOAT
 from onnxc.passes.conversion import Builder, Expr, Match, decomposes
 
 
 @decomposes("GeGLU", 29)
 def gelu_gate(op: Match, b: Builder) -> Expr:
     """In a half, Gelu of a negative gate loses nearly all of its digits."""
-    gate, value = (x.cast(FLOAT) if op.dtype.bits < 32 else x for x in op.inputs)
+    gate, value = (x.at_least_float() for x in op.inputs)
     return (b.Gelu(gate, approximate=op.attrs["approximate"]) * value).cast(op.dtype)
 
 

@@ -24,7 +24,7 @@ from onnxc.passes.rules.interpolation import (
     sampled,
     with_zero_border,
 )
-from onnxc.passes.rules.windows import at_least_float, plus_bias, sweeps
+from onnxc.passes.rules.windows import plus_bias, sweeps
 
 keeps_meaning("DeformConv GridSample", 22)
 
@@ -67,7 +67,7 @@ def _pixel(op: Match, place: Expr, size: Expr) -> Expr:
 
 @decomposes("GridSample", 16, 20, 22)
 def by_gathering(op: Match, b: Builder) -> Expr:
-    x, grid = op.inputs[0], at_least_float(op.inputs[1])
+    x, grid = op.inputs[0], op.inputs[1].at_least_float()
     sizes = [size.cast(grid.dtype) for size in x.dims[2:]]
     positions = []
     for axis, size in enumerate(sizes):
@@ -94,7 +94,7 @@ def by_gathering(op: Match, b: Builder) -> Expr:
 @decomposes("AffineGrid", 20)
 def sum_over_axes(op: Match, b: Builder) -> Expr:
     """Each axis adds its coordinate times its column of the matrix. Only one sum is full size."""
-    theta, size = at_least_float(op.inputs[0]), op.inputs[1]
+    theta, size = op.inputs[0].at_least_float(), op.inputs[1]
     rank = size.length(0) - 2 if size.value.static_shape else theta.length(1)
 
     def column(number: int) -> Expr:
@@ -115,7 +115,7 @@ def sum_over_axes(op: Match, b: Builder) -> Expr:
 @decomposes("DeformConv", 19, 22)
 def as_a_matrix_product(op: Match, b: Builder) -> Expr:
     """Each group of channels that shares its offsets is sampled as an image of its own."""
-    (x, weights, offsets), axes = map(at_least_float, op.inputs), sweeps(op)
+    (x, weights, offsets), axes = map(Expr.at_least_float, op.inputs), sweeps(op)
     (batch, channels, *sizes), groups, rank = x.dims, op.attrs["offset_group"], len(axes)
     kernel, counts = [each.window.kernel for each in axes], [each.count for each in axes]
     images, elements, total = batch * groups, b.product(kernel), b.product(counts)

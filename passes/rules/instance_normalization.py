@@ -13,7 +13,6 @@ from onnxc.passes.conversion import (
     keeps_meaning,
     lowers,
 )
-from onnxc.passes.rules.elementary import at_least_float
 
 keeps_meaning("InstanceNormalization", 6, 22)
 keeps_meaning("LpNormalization", 22)
@@ -29,7 +28,7 @@ def _centred_and_variance(x: Expr, axes: list[int] | None) -> tuple[Expr, Expr]:
 
 @decomposes("InstanceNormalization", 6, 22)
 def instance_normalization(op: Match, b: Builder) -> Expr:
-    x, scale, bias = map(at_least_float, op.inputs)
+    x, scale, bias = map(Expr.at_least_float, op.inputs)
     if x.rank < 3:
         raise MalformedError(f"its input has rank {x.rank}, and so no spatial axis")
     centred, variance = _centred_and_variance(x, list(range(2, x.rank)))
@@ -51,7 +50,7 @@ def axes_from_the_front(op: Match, b: Builder) -> Revision:
 
 @decomposes("MeanVarianceNormalization", 9, 13, 29)
 def mean_variance_normalization(op: Match, b: Builder) -> Expr:
-    x = at_least_float(op.inputs[0])
+    x = op.inputs[0].at_least_float()
     centred, variance = _centred_and_variance(x, list(op.attrs["axes"]) or None)
     epsilon: float = op.attrs.get("epsilon", _IMPLIED_EPSILON)
     return (centred / (b.Sqrt(variance) + epsilon)).cast(op.dtype)
@@ -60,7 +59,7 @@ def mean_variance_normalization(op: Match, b: Builder) -> Expr:
 @decomposes("LpNormalization", 1, 22)
 def over_the_norm(op: Match, b: Builder) -> Expr:
     """Zeros have no norm to divide by, and stay zeros."""
-    x, order = at_least_float(op.inputs[0]), op.attrs["p"]
+    x, order = op.inputs[0].at_least_float(), op.attrs["p"]
     if order not in (1, 2):
         raise MalformedError(f"its p is {order}, and must be 1 or 2")
     norm = b.op(f"ReduceL{order}", x, [op.attrs["axis"]])

@@ -58,6 +58,7 @@ def in_limbs_that_a_float_holds(op: Match, b: Builder) -> Expr:
         if most <= _LIMB:
             return op.again(number.cast(FLOAT), *parameters).cast(INT64)
         high = number / _LIMB
-        return moved(high, most // _LIMB) * _LIMB + moved(number - high * _LIMB, _LIMB)
+        upper: Expr = moved(high, most // _LIMB) * _LIMB
+        return upper + moved(number - high * _LIMB, _LIMB)
 
     return moved(x.cast(INT64), reach).cast(op.dtype)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from onnxc.ir.dtypes import INT64
 from onnxc.passes.conversion import Builder, Expr, MalformedError, Match, decomposes, keeps_meaning
-from onnxc.passes.rules.elementary import at_least_float
 
 keeps_meaning("NegativeLogLikelihoodLoss", 13, 22)
 keeps_meaning("SoftmaxCrossEntropyLoss", 13)
@@ -19,9 +18,9 @@ def at_the_labels(op: Match, b: Builder) -> Expr:
     if counts is not None:
         labels = labels * counts.cast(INT64)
     picked = b.GatherElements(scores, labels.unsqueeze(1).within(0), axis=1).squeeze(1)
-    losses = -at_least_float(picked)
+    losses = -picked.at_least_float()
     if weights is not None:
-        weights = at_least_float(weights).take(labels)
+        weights = weights.at_least_float().take(labels)
         losses = losses * weights
     if counts is not None:
         losses = b.Where(counts, losses, 0)
@@ -46,7 +45,7 @@ def _reduced(losses: Expr, weights: Expr | None, reduction: str) -> Expr:
 @decomposes("SoftmaxCrossEntropyLoss", 12, 13)
 def likelihood_of_the_softmax(op: Match, b: Builder) -> list[Expr]:
     (scores, labels), weights = op.inputs, op.optional("weights")
-    logarithms = b.LogSoftmax(at_least_float(scores), axis=1)
-    weights = None if weights is None else at_least_float(weights)
+    logarithms = b.LogSoftmax(scores.at_least_float(), axis=1)
+    weights = None if weights is None else weights.at_least_float()
     loss = b.NegativeLogLikelihoodLoss(logarithms, labels, weights, **op.attrs)
     return [loss.cast(op.dtype), logarithms.cast(op.dtype)]

@@ -98,7 +98,7 @@ def rows_through_gemm(op: Match, b: Builder) -> Expr:
 @decomposes("MatMul", 1, 9, 13)
 def sum_of_products(op: Match, b: Builder) -> Expr:
     require(op.dtype.is_float)
-    x, y = (each.cast(FLOAT) if op.dtype.bits < 32 else each for each in op.inputs)
+    x, y = (each.at_least_float() for each in op.inputs)
     if y.rank == 1:
         return (x * y).sum(-1).cast(op.dtype)
     y = y.unsqueeze(-3) if x.rank > 1 else y

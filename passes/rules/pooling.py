@@ -20,7 +20,6 @@ from onnxc.passes.conversion import (
 )
 from onnxc.passes.rules.windows import (
     Sweep,
-    at_least_float,
     is_same_padded,
     padded,
     sweeps,
@@ -147,7 +146,7 @@ def _window_sums(op: Match, x: Expr, axes: list[Sweep]) -> Expr:
 
 @decomposes("AveragePool", *_AVERAGE_VERSIONS)
 def sum_over_count(op: Match, b: Builder) -> Expr:
-    x, axes = at_least_float(op.inputs[0]), sweeps(op)
+    x, axes = op.inputs[0].at_least_float(), sweeps(op)
     divisor = b.constant(1, x.dtype)
     for axis, sweep in enumerate(axes, 2):
         taps, end = sweep.taps(), sweep.before + sweep.size
@@ -162,7 +161,7 @@ def sum_over_count(op: Match, b: Builder) -> Expr:
 @decomposes("LpPool", 1, 2, 11, 18, 22)
 @decomposes("GlobalLpPool", 1, 2, 22)
 def root_of_summed_powers(op: Match, b: Builder) -> Expr:
-    x, p = at_least_float(op.inputs[0]), op.attrs["p"]
+    x, p = op.inputs[0].at_least_float(), op.attrs["p"]
     powers = {1: abs(x), 2: x * x}.get(p, b.Pow(abs(x), b.constant(p, x.dtype)))
     if op.kind == "LpPool":
         sums = _window_sums(op, powers, sweeps(op))

@@ -18,7 +18,6 @@ from onnxc.passes.conversion import (
     raises,
     require,
 )
-from onnxc.passes.rules.elementary import at_least_float
 
 Activation: TypeAlias = Callable[[Expr], Expr]
 
@@ -134,7 +133,7 @@ def _activations(op: Match, directions: int) -> list[list[Activation]]:
 
 def _of_direction(op: Match, name: str, direction: int) -> Expr | None:
     operand = op.optional(name)
-    return None if operand is None else at_least_float(operand.take(direction))
+    return None if operand is None else operand.take(direction).at_least_float()
 
 
 def _over_time(op: Match, states: list[Expr], step: Callable[..., list[Expr]]) -> list[Expr]:
@@ -155,8 +154,10 @@ def _one_direction(
     op: Match, direction: int, backwards: bool, activations: Sequence[Activation]
 ) -> list[Expr]:
     """Past the end of a sequence, the states stand still and the output is zero."""
-    b, x, lengths = op.b, at_least_float(op.inputs[0]), op.optional("sequence_lens")
-    weights, recurrence = (at_least_float(w.take(direction)).transpose(1, 0) for w in op.inputs[1:])
+    b, x, lengths = op.b, op.inputs[0].at_least_float(), op.optional("sequence_lens")
+    weights, recurrence = (
+        w.take(direction).at_least_float().transpose(1, 0) for w in op.inputs[1:]
+    )
     gates, bias = b.MatMul(x, weights), _of_direction(op, "B", direction)
     if bias is not None:
         input_bias, bias = _parts(bias, 2)

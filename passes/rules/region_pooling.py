@@ -17,7 +17,6 @@ from onnxc.passes.conversion import (
     require,
 )
 from onnxc.passes.rules.interpolation import Taps, blended, clamped, neighbours, pixel_rows
-from onnxc.passes.rules.windows import at_least_float
 
 keeps_meaning("MaxRoiPool RoiAlign", 22)
 
@@ -27,7 +26,7 @@ def _is_shifted(op: Match) -> bool:
 
 
 def _corners(op: Match) -> Expr:
-    corners = at_least_float(op.inputs[1]) * float(op.attrs["spatial_scale"])
+    corners = op.inputs[1].at_least_float() * float(op.attrs["spatial_scale"])
     return corners - 0.5 if _is_shifted(op) else corners
 
 
@@ -81,7 +80,7 @@ def _bin_taps(op: Match, start: Expr, end: Expr, bins: int, size: Expr) -> Taps:
 @decomposes("RoiAlign", 10, 16, 22)
 def by_sampling(op: Match, b: Builder) -> Expr:
     """In `max` mode the four weighted pixels of a sample compete, as in ONNX's own test."""
-    x, images = at_least_float(op.inputs[0]), op.inputs[2]
+    x, images = op.inputs[0].at_least_float(), op.inputs[2]
     rows, (_, channels, height, width) = pixel_rows(x), x.dims
     bins = op.attrs["output_height"], op.attrs["output_width"]
 
@@ -120,7 +119,7 @@ def _bin_pixels(first: Expr, last: Expr, bins: int, size: Expr) -> tuple[Expr, E
 
 @decomposes("MaxRoiPool", 1, 22)
 def by_reducing(op: Match, b: Builder) -> Expr:
-    x, regions = map(at_least_float, op.inputs)
+    x, regions = map(Expr.at_least_float, op.inputs)
     rows, (_, channels, height, width), bins = pixel_rows(x), x.dims, op.attrs["pooled_shape"]
     scaled = regions.slice(1, 1) * op.attrs["spatial_scale"]
     corners = b.Floor(abs(scaled) + 0.5) * b.Sign(scaled)

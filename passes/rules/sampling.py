@@ -14,7 +14,6 @@ from onnxc.passes.conversion import (
     raises,
     require,
 )
-from onnxc.passes.rules.elementary import at_least_float
 
 _SHAPED = "RandomNormal RandomUniform"
 _LIKE = "RandomNormalLike RandomUniformLike"
@@ -37,7 +36,7 @@ def _ratio(op: Match, b: Builder) -> Expr:
     ratio, training = op.optional("ratio"), op.optional("training_mode")
     if training is None or training.bounds == (0, 0):
         return b.constant(0.0)
-    ratio = b.constant(_DEFAULT_RATIO) if ratio is None else at_least_float(ratio.scalar())
+    ratio = b.constant(_DEFAULT_RATIO) if ratio is None else ratio.scalar().at_least_float()
     return b.Where(training.scalar(), ratio, 0)
 
 
@@ -78,7 +77,7 @@ def by_masking(op: Match, b: Builder) -> list[Expr | None]:
     if ratio.bounds == (0, 0):
         kept = b.full(b.Shape(y), True)
     else:
-        x = at_least_float(y)
+        x = y.at_least_float()
         ratio = ratio.cast(x.dtype)
         kept = ~(_uniform_like(op, x) < ratio)
         y = (x * kept.cast(x.dtype) * (1 / (1 - ratio))).cast(op.dtype)
@@ -88,14 +87,14 @@ def by_masking(op: Match, b: Builder) -> list[Expr | None]:
 
 @decomposes("Bernoulli", 15, 22)
 def below_the_probability(op: Match, b: Builder) -> Expr:
-    probability = at_least_float(op.inputs[0])
+    probability = op.inputs[0].at_least_float()
     return (_uniform_like(op, probability) < probability).cast(op.result.dtype)
 
 
 @decomposes("Multinomial", 7, 22)
 def largest_with_gumbel_noise(op: Match, b: Builder) -> Expr:
     """With that noise added, each class is the largest as often as its softmax says."""
-    logits = at_least_float(op.inputs[0]).unsqueeze(1)
+    logits = op.inputs[0].at_least_float().unsqueeze(1)
     logits = b.Tile(logits - b.ReduceMax(logits, [2]), [1, op.attrs["sample_size"], 1])
     noisy = logits - b.Log(-b.Log(_uniform_like(op, logits)))
     return b.ArgMax(noisy, axis=2, keepdims=0).cast(op.result.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnxc.ir.dtypes import FLOAT, INT64
+from onnxc.ir.dtypes import INT64
 from onnxc.ir.inference.parameters import Unknown
 from onnxc.ir.inference.shapes.windows import Window, padding_of, windows_of
 from onnxc.passes.conversion import Decline, Expr, Match
@@ -74,11 +74,6 @@ def padded(x: Expr, before: Sequence[Expr | int], after: Sequence[Expr | int]) -
     """`x` with zeros around its spatial axes."""
     pads = x.b.vector(0, 0, *before, 0, 0, *after)
     return x if pads.bounds == (0, 0) else x.b.Pad(x, pads)
-
-
-def at_least_float(x: Expr) -> Expr:
-    """`x` in a type in which sums of products neither overflow nor lose its digits."""
-    return x.cast(FLOAT) if x.dtype.is_float and x.dtype.bits < 32 else x
 
 
 def plus_bias(y: Expr, bias: Expr | None) -> Expr:

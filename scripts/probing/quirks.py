@@ -102,7 +102,8 @@ QUIRKS = (
         "scan-outputs",
         "Loop",
         """(float[1] x, int64 n, bool c) => (int64[N] y) {
-            z, y = Loop(n, c, x) <body = b (int64 i, bool d, float[1] v) => (bool e, float[1] u, int64 j) {
+            z, y = Loop(n, c, x)
+            <body = b (int64 i, bool d, float[1] v) => (bool e, float[1] u, int64 j) {
                 e = Identity(d)  u = Neg(v)  j = Identity(i) }> }""",
         {"x": np.float32([0]), "n": np.array(2), "c": np.array(True)},
         np.array([0, 1]),

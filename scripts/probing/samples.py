@@ -46,7 +46,7 @@ class Sample:
         return {name: array for name, array in self.data.items() if name not in self.constants}
 
     def model(self, newest_opset: int = 0) -> onnx.ModelProto:
-        """At the newest opset that has this version, where a function body is least likely to fit."""
+        """At this version's newest opset, where a function body is least likely to fit."""
         opset = max(self.schema.version, OLDEST_TARGET)
         while opset < newest_opset and schema_at(self.schema.kind, opset + 1) is self.schema:
             opset += 1

@@ -44,13 +44,15 @@ def test_a_small_constant_is_not_blown_up():
 
 
 def test_signed_zeros_are_different_constants():
-    text = """(float[N] x, bool[N] c) => (float[N] a, float[N] b) <float p = {0.0}, float n = {-0.0}> {
+    text = """(float[N] x, bool[N] c) => (float[N] a, float[N] b)
+        <float p = {0.0}, float n = {-0.0}> {
         a = Where(c, p, n)  b = Where(c, n, p) }"""
     check(text, {"x": [1, 1], "c": [True, False]}, want=[[[0.0, -0.0], [-0.0, 0.0]]], targets=[7])
 
 
 def test_outputs_that_alias_get_their_own_values():
-    text = """(float[2] x) => (float[2] x, float[2] a, float[2] b, float[2] w) <float[2] w = {1,2}> {
+    text = """(float[2] x) => (float[2] x, float[2] a, float[2] b, float[2] w)
+        <float[2] w = {1,2}> {
         a = Dropout(x)  b = CastLike(a, x) }"""
     check(text, {"x": [3, 4]})
     assert "Identity" not in compiled(text, 9, without="Identity")

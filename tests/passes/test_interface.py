@@ -73,7 +73,8 @@ def element_types(model):
 def test_without_int64_keeps_sentinels_and_shapes(target):
     text = """(int64[N] ids, float[5,2] table) => (float[?] y, int64[N] z)
         <int64[1] one = {1}, int64[1] end = {9223372036854775807}, int64[1] all = {-1}> {
-        z = Add(ids, one)  rows = Gather(table, z)  rest = Slice(rows, one, end)  y = Reshape(rest, all) }"""
+        z = Add(ids, one)  rows = Gather(table, z)
+        rest = Slice(rows, one, end)  y = Reshape(rest, all) }"""
     result = onnxc.compile(parse(text), target, without_types="int64")
     onnx.checker.check_model(result.model, full_check=True)
     table = noise(5, 2).astype(np.float32)

@@ -28,7 +28,7 @@ def test_the_installed_onnx_has_been_reviewed():
 
 
 def test_every_version_step_has_a_path():
-    """Each direction needs a rule or a review, unless a decomposition reads the version it leaves."""
+    """Each direction needs a rule or a review, or a decomposition that reads the version."""
     registry.load_rules()
     missing = []
     for kind in set(all_kinds()) - {"Constant"}:
@@ -70,7 +70,8 @@ def test_a_step_that_nobody_reviewed_is_refused(monkeypatch):
 
 def test_refusal_names_every_blocker_and_groups_like_ones():
     text = """(string[N] x, uint8[M] f) => (string[N] b, uint8[H,W,C] i) {
-        [first] a = StringConcat(x, x)  [second] b = StringConcat(a, x)  [read] i = ImageDecoder(f) }"""
+        [first] a = StringConcat(x, x)  [second] b = StringConcat(a, x)
+        [read] i = ImageDecoder(f) }"""
     with pytest.raises(onnxc.CompileError) as caught:
         onnxc.compile(parse(text), 13)
     blockers = [(d.operator, d.nodes, d.help) for d in caught.value.diagnostics]
@@ -143,7 +144,8 @@ def test_what_ran_through_a_function_body_still_runs(kind, opset, target):
 
 
 def test_floor_division_needs_no_where():
-    text = """(int64[N,1] a, int64[M] b) => (int64[N,M] y) { r = Mod(a, b)  d = Sub(a, r)  y = Div(d, b) }"""
+    text = """(int64[N,1] a, int64[M] b) => (int64[N,M] y) {
+        r = Mod(a, b)  d = Sub(a, r)  y = Div(d, b) }"""
     a, b = [MIN + 9, -7, 0, 7, MAX - 9], [-3, 2, 5]
     result = check(text, {"a": np.c_[a], "b": b}, want=[[[[n // d for d in b] for n in a]]])
     assert "Where" not in operators(result.model)

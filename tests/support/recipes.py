@@ -58,8 +58,8 @@ def ordered_unary(g, kind):
     return g.add(kind, x)
 
 
-@recipe("""Sigmoid Tanh Erf Exp Sinh Cosh Asinh Atanh Acosh Atan Softplus Softsign HardSwish Mish Swish
-    Gelu Elu Selu Celu LeakyRelu HardSigmoid Shrink Sqrt Log Reciprocal""")
+@recipe("""Sigmoid Tanh Erf Exp Sinh Cosh Asinh Atanh Acosh Atan Softplus Softsign HardSwish
+    Mish Swish Gelu Elu Selu Celu LeakyRelu HardSigmoid Shrink Sqrt Log Reciprocal""")
 def function(g, kind):
     x = g.operand(kind, tame=True)
     require(is_float(x))

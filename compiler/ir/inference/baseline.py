@@ -33,12 +33,12 @@ def baseline_types(op: Op) -> list[Type]:
             const = value.const if type is value.type else None
             data = const if const and len(const.shape) < 2 and const.size <= MAX_ELEMENTS else None
             inputs[index] = type, data
-            shape = value.shape and tuple(
+            shape = tuple(
                 dim if isinstance(dim, int) else names.setdefault(dim, str(len(names)))
-                for dim in value.shape
+                for dim in value.shape or ()
             )
             outline = type.key if isinstance(type, TensorType) else type
-            key.append((index, outline, shape, data and data.key))
+            key.append((index, outline, value.shape is None, shape, data and data.key))
     key += [(name, _hashable(value)) for name, value in op.attrs.items()]
 
     if (protos := _cache.get(tuple(key))) is None:

@@ -11,7 +11,6 @@ from onnxc.ir.schemas import schema_at
 from onnxc.passes.conversion import Builder, Expr, MalformedError, Match, decomposes, require
 from onnxc.passes.rules.interpolation import cubic_filter, linear_filter
 from onnxc.passes.rules.resizing.geometry import Stretch, sources, stretches, transformation
-from onnxc.passes.rules.windows import at_least_float
 
 _VERSIONS = (11, 13, 18, 19)
 _FROM_THE_CORNER = {"coordinate_transformation_mode": "asymmetric"}
@@ -165,4 +164,4 @@ def filtered_pixels(op: Match, b: Builder) -> Expr:
         ]
         return reduce(operator.add, terms)
 
-    return _resampled(op, at_least_float(op.inputs[0]), blend).cast(op.dtype)
+    return _resampled(op, op.inputs[0].at_least_float(), blend).cast(op.dtype)

@@ -159,7 +159,8 @@ def test_sparse_tensor_past_the_limit():
 
 
 def test_a_huge_range_is_not_spelled_out():
-    text = """(int64[1] x) => (int64[?] y) <int64 a = {0}, int64 n = {1000000000000}, int64 d = {1}> {
+    text = """(int64[1] x) => (int64[?] y)
+        <int64 a = {0}, int64 n = {1000000000000}, int64 d = {1}> {
         r = Range(a, n, d)  y = Add(r, x) }"""
     assert onnxc.compile(parse(text), 9).model.ByteSize() < 2000
 

@@ -1,0 +1,84 @@
+"""A row of a runtime's table, and how a failing sample is pinned on one of its limits."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnxc.ir.dtypes import DType
+from onnxc.ir.graph import Op
+from onnxc.ir.traits import BROADCASTING
+from onnxc.target.features import FEATURES, UNLESS_FINITE
+
+_UNRELIABLE = ("empty-tensors", "negative-indices", "negative-pads", "scalars")
+_EXPLANATIONS = (*_UNRELIABLE, "negative-axes", "inner-axis", "all-axes", "broadcasting")
+
+
+@dataclass
+class Entry:
+    """One operator version's row of a table."""
+
+    types: dict[str, set[DType]] = field(default_factory=dict)
+    attributes: dict[str, list[Any]] = field(default_factory=dict)
+    ranks: list[int] | None = None
+    avoid: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        types = {name: [str(each) for each in sorted(found)] for name, found in self.types.items()}
+        parts = [f"types.{name} = {json.dumps(each)}" for name, each in types.items()]
+        parts += [f"attributes.{name} = {json.dumps(v)}" for name, v in self.attributes.items()]
+        parts += [f"ranks = {self.ranks}"] * (self.ranks is not None)
+        parts += [f"avoid = {json.dumps(self.avoid)}"] * bool(self.avoid)
+        return f"{{ {', '.join(parts)} }}" if parts else "{}"
+
+
+def explain(entry: Entry, bad: Op, good: list[Op]) -> bool:
+    """Rules out what the failing operator has and no working one does."""
+    if any(FEATURES[name](bad) for name in entry.avoid if name not in UNLESS_FINITE):
+        return True
+    if any(
+        _plain(bad.attr(name)) not in (None, *values) for name, values in entry.attributes.items()
+    ):
+        return True
+    suspects = [
+        name
+        for name, holds in FEATURES.items()
+        if name in _EXPLANATIONS and holds(bad) and not any(map(holds, good))
+    ]
+    if suspects and (suspects[0] != "broadcasting" or bad.kind in BROADCASTING):
+        entry.avoid.append(suspects[0])
+        return True
+    ranks = sorted({len(each.operands[0].shape or ()) for each in good})
+    if (
+        bad.schema
+        and "kernel_shape" in bad.schema.attributes
+        and len(bad.operands[0].shape or ()) not in ranks
+    ):
+        entry.ranks = ranks
+        return True
+    assert bad.schema
+    switches = [
+        n for n in bad.schema.attributes if bad.attr(n) in (0, 1) or isinstance(bad.attr(n), str)
+    ]
+    lists = [n for n in bad.schema.attributes if isinstance(bad.attr(n), tuple)]
+    for name in switches + lists:
+        seen = [_plain(each.attr(name)) for each in good]
+        if _plain(bad.attr(name)) not in (None, *seen):
+            entry.attributes[name] = [
+                json.loads(v) for v in sorted(set(map(json.dumps, seen)) - {"null"})
+            ]
+            return True
+    # What fails only some of the time is avoided all the time.
+    entry.avoid += (found := [name for name in _UNRELIABLE if FEATURES[name](bad)][:1])
+    return bool(found)
+
+
+def _plain(value: Any) -> Any:
+    return (
+        list(value)
+        if isinstance(value, tuple)
+        else value
+        if isinstance(value, int | float | str)
+        else None
+    )
