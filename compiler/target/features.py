@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from onnxc.ir.dtypes import BOOL, STRING
+from onnxc.ir.dtypes import BOOL, FLOAT16, STRING
 from onnxc.ir.graph import Op
 from onnxc.ir.inference.bounds import bounds_of
 from onnxc.ir.traits import BROADCASTING, REDUCTIONS
@@ -178,6 +178,14 @@ def constant_operands(op: Op) -> bool:
     return bool(op.operands) and not is_copy and all(value.const for value in op.operands)
 
 
+def constant_halves(op: Op) -> bool:
+    return constant_operands(op) and any(value.dtype is FLOAT16 for value in op.operands)
+
+
+def strings(op: Op) -> bool:
+    return any(value.dtype is STRING for value in op.operands)
+
+
 def nan(op: Op) -> bool:
     return any(value.dtype.is_float and bounds_of(value) is None for value in op.operands)
 
@@ -188,9 +196,10 @@ def infinity(op: Op) -> bool:
 
 
 _ALL = (
-    all_axes, broadcasting, cast_chains, constant_operands, empty_tensors, extra_outputs,
-    idle_casts, implied_kernel, infinity, inner_axis, inner_padding, low_rank, mixed_ranks, nan,
-    negative_axes, negative_indices, negative_pads, scalars, scan_outputs, several_axes,
-    string_blocks, to_bool, truncation, unsorted_axes, wrapping, wrapping_cast_chains,
+    all_axes, broadcasting, cast_chains, constant_halves, constant_operands, empty_tensors,
+    extra_outputs, idle_casts, implied_kernel, infinity, inner_axis, inner_padding, low_rank,
+    mixed_ranks, nan, negative_axes, negative_indices, negative_pads, scalars, scan_outputs,
+    several_axes, string_blocks, strings, to_bool, truncation, unsorted_axes, wrapping,
+    wrapping_cast_chains,
 )  # fmt: skip
 FEATURES: dict[str, Callable[[Op], bool]] = {f.__name__.replace("_", "-"): f for f in _ALL}

@@ -194,7 +194,7 @@ def cut_off_first(op: Match, b: Builder) -> Expr:
     return op.excused("truncation", whole)
 
 
-@detours("constant-operands")
+@detours("constant-halves", "constant-operands")
 def folded_whatever_its_size(op: Match, b: Builder) -> list[Expr | None]:
     tensors = folded(op.raw, limits.FOLDED_ELEMENTS)
     require(tensors, "its operands are all constant, and it is too large or too complex to fold")

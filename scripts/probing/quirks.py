@@ -165,6 +165,22 @@ QUIRKS = (
         opset=8,
     ),
     Quirk(
+        "strings",
+        "Shape Size",
+        "(string[N] x) => (int64[1] y) { y = Shape(x) }",
+        {"x": np.array(["a", "b"])},
+        np.array([2]),
+    ),
+    Quirk(
+        "constant-halves",
+        "ReduceMax ReduceMean ReduceMin ReduceSum",
+        """(float16[1] x) => (float16[1] y) <float16[2] c = {0,0}> {
+            m = ReduceMax(c)  y = Add(x, m) }""",
+        {"x": np.float16([1])},
+        np.float16([1]),
+        opset=11,
+    ),
+    Quirk(
         "all-axes",
         "Squeeze",
         "(float[1,2] x) => (float[2] y) { y = Squeeze(x) }",

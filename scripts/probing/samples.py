@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 from itertools import product
@@ -52,7 +52,7 @@ class Sample:
             opset += 1
         ir_version = max(row[1] for row in helper.VERSION_TABLE if row[2] <= opset)
         inputs = [
-            helper.make_tensor_value_info(name, DType.of(array.dtype), self.declared(array))
+            helper.make_tensor_value_info(name, DType.of(array.dtype), array.shape)
             for name, array in (self.data if ir_version < 4 else self.feed).items()
         ]
         names = filter(None, self.node.output)
@@ -65,10 +65,6 @@ class Sample:
         graph = helper.make_graph([self.node], "sample", inputs, outputs, weights)
         imports = [helper.make_opsetid("", opset)]
         return helper.make_model(graph, ir_version=ir_version, opset_imports=imports)
-
-    def declared(self, array: Array) -> Sequence[int | None]:
-        """A runtime would fold Shape and Size of a fixed shape, and never look for a kernel."""
-        return [None] * array.ndim if self.schema.kind in ("Shape", "Size") else array.shape
 
     def op(self) -> Op:
         module = onnxc.lift(self.model())
