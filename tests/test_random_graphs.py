@@ -14,6 +14,8 @@ from recipes import NEWEST
 GRAPHS = int(os.environ.get("ONNXC_GRAPHS", 1200))
 SEED = int(os.environ.get("ONNXC_SEED", 0))
 SHARDS = 4
+# Recorded choices can be shrunk. Plain ones cost half as much, and repeat each other less.
+IS_LONG = GRAPHS > 10_000
 
 
 @pytest.mark.skipif(onnx.defs.onnx_opset_version() < NEWEST, reason="draws the newest opsets")
@@ -28,7 +30,7 @@ def test_output_agrees_with_source_or_is_refused(shard):
         database=None,
         suppress_health_check=list(HealthCheck),
     )
-    @given(st.randoms(use_true_random=False))
+    @given(st.randoms(use_true_random=IS_LONG))
     def one(random):
         outcome = trial(random, note)
         counts[outcome] += 1
