@@ -158,6 +158,8 @@ class Target:
     def _form_objection(self, op: Op) -> str | None:
         if op.kind == "Range" and any(value.shape for value in op.operands):
             return "Range takes scalars"
+        if op.kind == "Pad" and (axes := op.input("axes")) and axes.const and axes.dtype is INT32:
+            return "ONNX's checker takes the axes of Pad only as int64"
         if op.kind == "Cast" and op.operands[0].dtype in self.without_types:
             producer = op.operands[0].op
             if producer is None or producer.kind == "Cast":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnxc.ir.dtypes import INT64, STRING
 from onnxc.passes.conversion import (
     Builder,
+    Decline,
     Expr,
     MalformedError,
     Match,
@@ -63,6 +64,14 @@ def pads_to_attribute(op: Match, b: Builder) -> Revision:
 def pads_to_input(op: Match, b: Builder) -> Revision:
     fill = op.raw.attrs.get("value") if op.attrs["mode"] == "constant" else None
     return op.revised([*op.inputs, op.attrs["pads"], fill], pads=None, value=None)
+
+
+@decomposes("Pad", *_VERSIONS)
+def axes_as_int64(op: Match, b: Builder) -> Expr:
+    axes = op.optional("axes")
+    if axes is None or axes.dtype is INT64:
+        raise Decline
+    return op.again(*op.inputs, op.optional("constant_value"), axes.cast(INT64))
 
 
 @decomposes("Pad", *_VERSIONS)

@@ -1,5 +1,5 @@
 import onnxc
-from harness import check, noise, operators, parse
+from harness import check, needs_current_kernels, noise, operators, parse
 
 
 def compiled(text, target, opset=21, **options):
@@ -30,6 +30,7 @@ def test_transposes_between_rewrites_cancel():
     assert operators(result.model) == ["Transpose", "Softmax", "LogSoftmax", "Transpose"]
 
 
+@needs_current_kernels
 def test_casts_between_rewrites_cancel_only_where_exact():
     text = "(int8[N] a, int8[N] b) => (int8[N] y) { c = Add(a, b)  d = Div(c, b)  y = Max(d, a) }"
     check(text, {"a": [100, -7], "b": [100, 2]}, targets=[13, 11], want=[[[100, -2]]])

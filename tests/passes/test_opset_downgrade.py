@@ -3,7 +3,18 @@ import onnx
 import pytest
 
 import onnxc
-from harness import MAX, MIN, after, check, codes, noise, operators, parse, refusal
+from harness import (
+    MAX,
+    MIN,
+    after,
+    check,
+    codes,
+    needs_current_kernels,
+    noise,
+    operators,
+    parse,
+    refusal,
+)
 from onnxc.ir.schemas import NEWEST_REVIEWED, OLDEST_TARGET, all_kinds, history
 from onnxc.passes.conversion import registry
 
@@ -120,6 +131,7 @@ def test_a_wrapping_cast_survives_widening():
     check(text, {"x": [127, -128], "low": -1, "high": 5}, want=[[[5, -1]]])
 
 
+@needs_current_kernels
 def test_widening_through_a_float_then_wrapping():
     text = "(uint32[N] a, uint32[N] b) => (uint8[N] y) { m = Max(a, b)  y = Cast<to=2>(m) }"
     check(text, {"a": [2**32 - 2], "b": [1]}, want=[[[254]]])
@@ -151,6 +163,7 @@ def test_floor_division_needs_no_where():
     assert "Where" not in operators(result.model)
 
 
+@needs_current_kernels
 def test_banned_operators_go():
     text = """(float[N,4] x, float[4] s) => (float[N,4] y) <float zero = {0}> {
         n = LayerNormalization(x, s)  e = Erf(n)  m = IsNaN(e)  y = Where(m, zero, e) }"""

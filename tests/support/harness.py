@@ -1,5 +1,7 @@
 """Compiles a few lines of model text, runs both sides, and compares the results."""
 
+import re
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -8,10 +10,16 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxc
+from onnxc.target.files import current_onnxruntime, runtime_named
 
 TARGETS = (17, 13, 11, 9, 8, 7)
 MIN, MAX = -(2**63), 2**63 - 1
 FLOATS = [-np.inf, -3e38, -1.5, -1e-30, -0.0, 0.0, 1e-30, 0.2, 0.7, 3e38, np.inf, np.nan]
+
+needs_current_kernels = pytest.mark.skipif(
+    runtime_named(f"onnxruntime-{onnxruntime.__version__}") is not current_onnxruntime(),
+    reason="rules prefer the kernels of a newer onnxruntime than is installed",
+)
 
 
 def noise(*shape):
@@ -24,7 +32,13 @@ def parse(text, opset=21, imports=""):
         pytest.skip(f"the installed onnx has no opset {opset}")
     ir_version = max(4, *(row[1] for row in onnx.helper.VERSION_TABLE if row[2] <= opset))
     header = f'<ir_version: {ir_version}, opset_import: ["": {opset}{imports}]>'
-    return onnx.parser.parse_model(f"{header} g {text}")
+    named = r"(?<!\S)\[(\w+)\] (\w+) ="  # Older parsers do not know `[name] y = ...`.
+    names = {output: name for name, output in re.findall(named, text)}
+    model = onnx.parser.parse_model(f"{header} g " + re.sub(named, r"\2 =", text))
+    for node in model.graph.node:
+        if node.output[0] in names:
+            node.name = names[node.output[0]]
+    return model
 
 
 def nodes(graph):

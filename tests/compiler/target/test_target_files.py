@@ -2,7 +2,19 @@ import numpy as np
 import pytest
 
 import onnxc
-from harness import FLOATS, MAX, MIN, check, codes, noise, operators, parse, refusal
+from harness import (
+    FLOATS,
+    MAX,
+    MIN,
+    check,
+    codes,
+    noise,
+    operators,
+    parse,
+    refusal,
+    run,
+    run_reference,
+)
 from onnxc.target.files import SHIPPED, read_target_file, runtime_named
 
 T, F = True, False
@@ -154,9 +166,12 @@ def test_a_missing_kernel_is_named():
 )
 def test_detours_keep_the_result(target, feature, signature, node, x):
     text = f"(float[{len(x)}] x) => ({signature} y) <int64[2] i = {{-1,2}}> {{ y = {node} }}"
+    oracle = run_reference if feature in ("nan", "infinity") else run
     kind = node.partition("(")[0].partition("<")[0]
     path = target(f'[operators.{kind}]\navoid = ["{feature}"]')
-    result = check(text, {"x": x}, targets=[13], target_file=path, atol=1e-30)
+    result = check(
+        text, {"x": x}, targets=[13], target_file=path, oracle=oracle, rtol=1e-6, atol=1e-30
+    )
     assert result.model != onnxc.compile(parse(text), 13).model
 
 

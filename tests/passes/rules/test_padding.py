@@ -82,3 +82,8 @@ def test_complex_numbers_are_padded_by_concatenating():
     text = "(complex64[2] x) => (complex64[3] y) <int64[2] pads = {1,0}> { y = Pad(x, pads) }"
     model = onnxc.compile(parse(text), 9).model
     assert run_reference(model, {"x": np.array([1j, 2], np.complex64)})[0].tolist() == [0, 1j, 2]
+
+
+def test_constant_int32_axes_pass_the_checker():
+    text = pad("int64[2] pads = {1,2}, int32[1] axes = {-1}")
+    check(text, {"x": GRID}, want=[[np.pad(GRID, [(0, 0), (0, 0), (1, 2)])]], targets=[19, 21, 22])
