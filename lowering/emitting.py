@@ -97,8 +97,13 @@ class _Emitter:
             self.node(op, graph.node.add())
             for value in op.results:
                 if value.declared and value not in results and _still_holds(value):
-                    graph.value_info.append(value.declared)
-                    graph.value_info[-1].name = self.names[value]
+                    graph.value_info.append(self.noted(value))
+
+    def noted(self, value: Value) -> ValueInfoProto:
+        """The source's note on a value, with the sizes filled in once shapes have been fixed."""
+        assert value.declared
+        type = value.type if self.target.folds_shapes else read_type(value.declared.type)
+        return _interface(self.names[value], type, value.declared)
 
     def subgraph(self, region: Region, graph: GraphProto) -> None:
         self.region(region, graph)

@@ -79,7 +79,7 @@ def conditions(rule: Callable[..., Any]) -> Iterator[str]:
             text = node.args[_SPEAKERS[name] :][:1] if name in _SPEAKERS else []
             if text and isinstance(text[0], ast.Constant):
                 lead = {"assume": "assumes that ", "approximate": "approximate: "}.get(name, "")
-                yield f"{lead or 'declines where '}{text[0].value!s}"
+                yield f"{lead or 'may decline: '}{text[0].value!s}"
 
 
 def page() -> str:

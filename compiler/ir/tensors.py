@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import os
 import weakref
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from threading import Lock
-from typing import NamedTuple, final
+from typing import BinaryIO, NamedTuple, final
 
 import numpy as np
 
@@ -19,19 +21,35 @@ _COMPARED_ELEMENTS = 2**16
 
 
 class OpenFile:
-    """A file that stays open while a tensor needs it, so that replacing it changes nothing."""
+    """A file that stays open while a tensor needs it, so that replacing it changes nothing.
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.stream, self._lock = path, path.open("rb"), Lock()
-        weakref.finalize(self, self.stream.close)
+    Some models have more files than a process may open. One that is not `kept` is opened for each
+    read, and must then still be the same file.
+    """
+
+    def __init__(self, path: Path, kept: bool = True) -> None:
+        self.path, self.stream, self._lock = path.absolute(), path.open("rb"), Lock()
+        self._identity = _identity(self.stream)
+        self.size = os.fstat(self.stream.fileno()).st_size
+        close = weakref.finalize(self, self.stream.close)
+        if not kept:
+            close()
 
     def read(self, offset: int, length: int) -> bytes:
-        with self._lock:
-            self.stream.seek(offset)
-            data = self.stream.read(length)
-        if len(data) != length:
-            raise failure("file-changed", f"{self.path} was cut short while it was in use")
+        with (
+            self._lock,
+            self.path.open("rb") if self.stream.closed else nullcontext(self.stream) as stream,
+        ):
+            stream.seek(offset)
+            data = stream.read(length)
+            if len(data) != length or _identity(stream) != self._identity:
+                raise failure("file-changed", f"{self.path} was changed or cut short while in use")
         return data
+
+
+def _identity(stream: BinaryIO) -> tuple[int, int]:
+    status = os.fstat(stream.fileno())
+    return status.st_ino, status.st_mtime_ns
 
 
 class FileRange(NamedTuple):

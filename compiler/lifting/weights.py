@@ -14,6 +14,8 @@ from onnxc.ir.dtypes import INT64, STRING, Array, DType
 from onnxc.ir.protos import read_tensor
 from onnxc.ir.tensors import FileRange, OpenFile, Tensor
 
+_MAX_OPEN_FILES = 100
+
 
 class Weights:
     """The tensors of the model at `path`, or of one in memory."""
@@ -81,7 +83,7 @@ class Weights:
             self.files[location] = self._open(location, name)
         file = self.files[location]
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
-        size = os.fstat(file.stream.fileno()).st_size
+        size = file.size
         if not 0 <= offset <= size - length:
             reason = f"'{name}' ends at byte {offset + length}, and the file has {size}"
             raise failure("external-data", f"{file.path} is too short: {reason}")
@@ -104,7 +106,7 @@ class Weights:
                 raise refuse("a link that leads out of the model's folder")
             if not path.is_file():
                 raise refuse(f"and there is no such file in {self.path.parent.resolve()}")
-            return OpenFile(path)
+            return OpenFile(path, kept=len(self.files) < _MAX_OPEN_FILES)
         except OSError as error:
             raise refuse(f"which cannot be read: {error.strerror}") from None
 

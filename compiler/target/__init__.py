@@ -20,6 +20,10 @@ from onnxc.target.files import current_onnxruntime
 NARROWER = {INT64: INT32, DOUBLE: FLOAT, FLOAT16: FLOAT}
 """The element types that a user can remove, and what stands in for each."""
 
+_LAST_DTYPE = {
+    3: DType.COMPLEX128, 4: DType.BFLOAT16, 9: DType.FLOAT8E5M2FNUZ, 10: DType.INT4,
+    11: DType.FLOAT4E2M1, 12: DType.FLOAT8E8M0, 13: DType.INT2, 14: DType.FLOAT6E3M2,
+}  # fmt: skip
 _SHAPE_ARITHMETIC = ("ConstantOfShape", "Range", "Shape", "Size")
 _FLOAT_KEY = TensorType(FLOAT).key
 
@@ -58,6 +62,12 @@ class Target:
             return self
         return replace(self, consumers=(*self.consumers, current))
 
+    @cached_property
+    def _too_new(self) -> frozenset[DType]:
+        """The element types that came after the IR version, which may be older than the opset."""
+        last = max(dtype for version, dtype in _LAST_DTYPE.items() if version <= self.ir_version)
+        return frozenset(dtype for dtype in DType if dtype > last)
+
     def schema(self, kind: str) -> Schema | None:
         """The version of an operator that the target has, if it has any."""
         if kind not in self._schemas:
@@ -80,6 +90,8 @@ class Target:
             return exists and self.holds(TensorType(element_dtype(type)))
         if type.dtype in self.without_types and type.dtype is not INT64:  # Shapes are int64.
             return False
+        if type.dtype in self._too_new:
+            return False
         cast = self._in_force("Cast")
         assert cast
         return type.dtype <= DType.COMPLEX128 or type.key in cast.inputs[0].allowed
@@ -87,7 +99,7 @@ class Target:
     def allowed(self, schema: Schema, formal: Formal) -> frozenset[str]:
         """The types that an input or an output may have."""
         if (found := self._allowed.get((schema, formal.variable))) is None:
-            found = formal.allowed
+            found = formal.allowed - {TensorType(dtype).key for dtype in self._too_new}
             for kernel in self._kernels(schema):
                 default = kernel.types.get(DATA) if _FLOAT_KEY in formal.allowed else None
                 if (dtypes := kernel.types.get(formal.variable, default)) is not None:
@@ -149,6 +161,8 @@ class Target:
             if key not in self.allowed(schema, formal) and element_dtype(value.type):
                 if key not in formal.allowed:
                     return f"{schema} does not take {spell(key)} as '{formal.name}'"
+                if value.dtype in self._too_new:
+                    return f"IR version {self.ir_version} has no {value.dtype}"
                 if value.dtype in self.without_types:
                     return f"{value.dtype} is unwanted"
                 kernel = f"{schema} kernel for {spell(key)} as '{formal.name}'"

@@ -34,6 +34,8 @@ def choose_target(
                 raise OptionError(f"{each.name} reads IR versions up to {each.ir_version}")
     _within(ir_version, "the IR version", _OLDEST_IR_VERSION, release_of(NEWEST_OPSET)[0])
 
+    ml_opset = min(ml_opset, release_of(_newest_opset_of(ir_version, opset))[1])
+
     types = frozenset(map(dtype_named, listed(options.without_types)))
     types = types.union(*(each.without_types for each in consumers))
     if others := types - NARROWER.keys():
@@ -67,9 +69,13 @@ def _opset(options: Options, consumers: list[Consumer], source: int | None) -> i
     if not limits:  # Then the IR version says how old the consumer is.
         ir_versions = [options.ir_version, *(each.ir_version for each in consumers)]
         oldest = min(filter(None, ir_versions), default=None)
-        while oldest and opset > OLDEST_TARGET and release_of(opset)[0] > oldest:
-            opset -= 1
+        opset = _newest_opset_of(oldest, opset) if oldest else opset
     return opset
+
+
+def _newest_opset_of(ir_version: int, limit: int) -> int:
+    fitting = (n for n in range(limit, OLDEST_TARGET, -1) if release_of(n)[0] <= ir_version)
+    return next(fitting, OLDEST_TARGET)
 
 
 def _within(number: int, what: str, least: int, most: int) -> int:

@@ -27,7 +27,7 @@ def report_blockers(
     ports = [(value.name, value.type) for value in module.graph.inputs]
     for name, type in ports + [(port.name, port.type) for port in module.outputs]:
         if not target.holds(type):
-            message = f"'{name}' is {spell(type.key)}, a type that opset {target.opset} lacks"
+            message = f"'{name}' is {spell(type.key)}, a type that {target} lacks"
             module.log.add("blocker", "interface-type", message, help=_first_holder(target, type))
 
     helps: dict[object, str] = {}

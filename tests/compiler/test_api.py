@@ -84,3 +84,10 @@ def test_the_docs_list_exactly_what_is_public():
 def test_reading_the_arguments_imports_nothing_heavy():
     program = "import sys, onnxc.cli; print({'numpy', 'onnx'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_an_older_ir_version_takes_away_the_types_that_came_later():
+    text = """(float[2] x) => (float[2] y) <float8e5m2[2] w = {60,64}> {
+        f = Cast<to=1>(w)  y = Add(x, f) }"""
+    model = onnxc.compile(parse(text), 21, ir_version=8).model
+    assert (model.ir_version, [each.data_type for each in model.graph.initializer]) == (8, [1])

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import onnxc
-from harness import assert_same, noise, run, weighty
+from harness import assert_same, noise, parse, run, weighty
 from onnxc.ir.tensors import Tensor
 from onnxc.lowering import writing
 
@@ -123,4 +123,23 @@ def test_a_source_that_shrinks_is_noticed(tmp_path):
     result = onnxc.compile(path := source(tmp_path, columns=1024), 9)
     path.write_bytes(b"")
     with pytest.raises(onnxc.CompileError, match="cut short"):
+        result.save(tmp_path / "out.onnx")
+
+
+def test_more_weight_files_than_stay_open(tmp_path):
+    body = " ".join(f"v{n + 1} = Add(v{n}, w{n})" for n in range(120))
+    model = parse(f"(float[256] v0) => (float[256] v120) {{ {body} }}")
+    for n in range(120):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(256, n, "f"), f"w{n}"))
+    onnx.save(
+        model,
+        tmp_path / "m.onnx",
+        save_as_external_data=True,
+        all_tensors_to_one_file=False,
+        size_threshold=0,
+    )
+    result = onnxc.compile(tmp_path / "m.onnx", 9)
+    assert run(result.model, {"v0": np.zeros(256, "f")})[0][0] == sum(range(120))
+    (tmp_path / "w0").replace(tmp_path / "w119")
+    with pytest.raises(onnxc.CompileError, match="w119 was changed"):
         result.save(tmp_path / "out.onnx")
