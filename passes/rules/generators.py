@@ -59,7 +59,9 @@ def iota_by_looping(op: Match, b: Builder) -> Expr:
     count = _count_of(op)
     is_empty = (count == 0).cast(INT64)  # Without an iteration, runtimes disagree on the shape.
     # Loop-1 insists on a carried value.
-    _, positions = b.loop(count + is_empty, [b.constant([0.0])], lambda n, idle: [idle, n])
+    _, positions = b.loop(
+        count + is_empty, [b.constant([0.0])], lambda n, idle: [idle, n.unsqueeze(0)]
+    )
     return b.Tile(positions.flatten(), b.vector(1 - is_empty))
 
 
