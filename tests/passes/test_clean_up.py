@@ -34,8 +34,8 @@ def test_transposes_between_rewrites_cancel():
 def test_casts_between_rewrites_cancel_only_where_exact():
     text = "(int8[N] a, int8[N] b) => (int8[N] y) { c = Add(a, b)  d = Div(c, b)  y = Max(d, a) }"
     check(text, {"a": [100, -7], "b": [100, 2]}, targets=[13, 11], want=[[[100, -2]]])
-    text = "(int8[N] a) => (int8[N] y) { b = Relu(a)  y = Relu(b) }"
-    assert compiled(text, 13) == ["Cast", "Relu", "Relu", "Cast"]
+    text = "(uint8[N] a) => (uint8[N] y) { b = Div(a, a)  y = Div(b, a) }"
+    assert compiled(text, 13) == ["Cast", "Div", "Div", "Cast"]
 
 
 def test_a_small_constant_is_not_blown_up():
