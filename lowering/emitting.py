@@ -12,6 +12,7 @@ import onnx_ir
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 from onnxscript import TapeBuilder
 
+from onnxc.ir.dims import new_size
 from onnxc.ir.dtypes import STRING, DType
 from onnxc.ir.graph import Module, Op, Region, Value
 from onnxc.ir.protos import read_type, write_attribute, write_tensor, write_type
@@ -22,6 +23,7 @@ from onnxc.lowering.naming import node_names, value_names
 from onnxc.target import Target
 
 _LARGE = 1024
+_SHAPED_BY_DATA = ("ConstantOfShape", "Expand", "Pad", "Reshape", "Slice")
 _NODE_METADATA_SINCE = 10
 _UNLISTED_INITIALIZERS_SINCE = 4
 
@@ -98,6 +100,9 @@ class _Emitter:
             for value in op.results:
                 if value.declared and value not in results and _still_holds(value):
                     graph.value_info.append(self.noted(value))
+                elif self.target.consumers and value not in results and _hides_its_rank(op):
+                    outline = TensorType(value.dtype, tuple(new_size() for _ in value.shape or ()))
+                    graph.value_info.add(name=self.names[value], type=write_type(outline))
 
     def noted(self, value: Value) -> ValueInfoProto:
         """The source's note on a value, with the sizes filled in once shapes have been fixed."""
@@ -172,6 +177,13 @@ def _constants_by_region(graph: Region, hoist_all: bool) -> dict[Region, list[Va
     for value, region in homes.items():
         found[region].append(value)
     return found
+
+
+def _hides_its_rank(op: Op) -> bool:
+    """Old runtimes lose the rank after a computed shape, and some then take it to be zero."""
+    parameters = op.operands[op.kind != "ConstantOfShape" :]
+    is_known = bool(op.results[0].dtype and op.results[0].shape)
+    return op.kind in _SHAPED_BY_DATA and is_known and not all(v.is_literal for v in parameters)
 
 
 def _still_holds(value: Value) -> bool:

@@ -43,6 +43,7 @@ OPSETS = {
 
 _MIXING = ("ConvInteger", "MatMulInteger", "OneHot", "Pow", "QLinearConv", "QLinearMatMul")
 _VARIANTS = 8
+_EXTERNAL_DATA_SINCE = 13  # Earlier releases cannot read it, or their optimizers cannot.
 
 Outputs = list[Array] | str
 
@@ -249,7 +250,7 @@ def write(release: str, entries: dict[Schema, Entry], quirks: list[Quirk]) -> No
         f'name = "onnxruntime-{release}"',
         f"opset = {opset}",
         f"ir_version = {release_of(opset)[0]}",
-        f"inline_weights = {json.dumps(opset < 10)}",
+        f"inline_weights = {json.dumps(opset < _EXTERNAL_DATA_SINCE)}",
         *(f"{name} = true" for name in general if name not in FEATURES),
         f"avoid = {json.dumps([name for name in general if name in FEATURES])}",
         "allowed = []",

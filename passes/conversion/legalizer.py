@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -102,8 +103,15 @@ class Legalizer:
         return Replacement(ops, [new and renamed.get(new, new) for new in values])
 
     def _with_preparation(self, stepped: Op, b: Builder) -> Replacement:
-        if objection := self.target.objection(stepped):
-            raise Decline(objection)
+        if not self.target.accepts(stepped):  # It may need what is known of an input as a constant.
+            inputs = [
+                v if not v or not v.const or v.is_literal else Value.constant(v.const)
+                for v in stepped.inputs
+            ]
+            stepped = copy.copy(stepped)
+            stepped.inputs = inputs
+            if objection := self.target.objection(stepped):
+                raise Decline(objection)
         ops, renamed = self._legalized(b.ops, stepped.operands, {})
         stepped.inputs = [value and renamed.get(value, value) for value in stepped.inputs]
         return Replacement([*ops, stepped], stepped.outputs)

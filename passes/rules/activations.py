@@ -54,7 +54,7 @@ def _leaky(op: Match, x: Expr, slope: Expr) -> Expr:
 @decomposes("PRelu", 7, 9, 16)
 def parametric_relu(op: Match, b: Builder) -> Expr:
     x, slope = op.inputs
-    return x if x.bounds[0] >= 0 else _leaky(op, x, slope)
+    return x if x.bounds[0] >= 0 and x.type == op.result.type else _leaky(op, x, slope)
 
 
 @decomposes("LeakyRelu", 6, 16)

@@ -108,3 +108,9 @@ def test_a_branch_that_is_never_taken_may_be_malformed():
         y = If(no) <then_branch = t () => (float p) { p = Squeeze(x, a) },
                     else_branch = e () => (float[3] q) { q = Neg(x) }> }"""
     check(text, {"x": [1, 2, 3]}, want=[[[-1, -2, -3]]])
+
+
+def test_prelu_whose_slope_is_the_larger_operand():
+    text = """(float[2,3] s) => (int64[2] shape, float[?,?] y) <float[1,1] x = {3}> {
+        y = PRelu(x, s)  shape = Shape(y) }"""
+    check(text, {"s": noise(2, 3)}, want=[[[2, 3], [[3] * 3] * 2]], targets=[17], without="PRelu")

@@ -99,6 +99,7 @@ def extreme(g, kind):
 def rounded_binary(g, kind):
     x, y = pair(g, kind, tame=True)
     require(is_float(x) or (y.data >= 0).all())
+    require(kind != "PRelu" or np.broadcast_shapes(x.shape, y.shape) == x.data.shape)
     return g.add(kind, x, y, exact=False)
 
 

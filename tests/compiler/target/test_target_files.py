@@ -179,3 +179,12 @@ def test_integers_as_floats_is_an_assumption():
     text = "(int64[1,3] a, int64[1,3] b) => (int64[1,3] y) { y = Div(a, b) }"
     result = check(text, {"a": [[7, -7, 6]], "b": [[2, 2, -3]]}, targets=[11], runtime="opencv-4.7")
     assert codes(result) == ["integers-as-floats"]
+
+
+def test_a_computed_constant_becomes_an_initializer_where_one_is_needed(target):
+    text = """(float[N] x) => (float[M] y) <int64[1] k = {1}> {
+        p = Concat<axis=0>(k, k)  y = Pad(x, p) }"""
+    path = target('[operators.Pad]\nconstant = ["pads"]')
+    assert operators(check(text, {"x": [1, 2]}, targets=[21, 13], target_file=path).model) == [
+        "Pad"
+    ]

@@ -19,7 +19,7 @@ from onnxc.ir.inference.shapes.registry import (
 from onnxc.ir.traits import BROADCASTING, REDUCTIONS
 
 
-@shapes(*BROADCASTING)
+@shapes(*BROADCASTING, "PRelu")  # ONNX lets only its slope grow, but runtimes let either.
 def _broadcasting(op: Op) -> Shapes:
     if op.version < 7:  # The second operand was fitted to the first.
         return [op.operands[0].shape]
