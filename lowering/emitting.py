@@ -181,9 +181,9 @@ def _constants_by_region(graph: Region, hoist_all: bool) -> dict[Region, list[Va
 
 def _hides_its_rank(op: Op) -> bool:
     """Old runtimes lose the rank after a computed shape, and some then take it to be zero."""
-    parameters = op.operands[op.kind != "ConstantOfShape" :]
-    is_known = bool(op.results[0].dtype and op.results[0].shape)
-    return op.kind in _SHAPED_BY_DATA and is_known and not all(v.is_literal for v in parameters)
+    result = op.results[0]
+    is_ranked = bool(result.dtype and result.shape)
+    return op.kind in _SHAPED_BY_DATA and is_ranked and result.static_shape is None
 
 
 def _still_holds(value: Value) -> bool:
