@@ -11,7 +11,7 @@ from collections.abc import Callable
 from onnxc.ir.dtypes import BOOL, FLOAT16, STRING
 from onnxc.ir.graph import Op
 from onnxc.ir.inference.bounds import bounds_of
-from onnxc.ir.traits import BROADCASTING, REDUCTIONS
+from onnxc.ir.traits import BROADCASTING, MOVES, REDUCTIONS
 
 INDEXING = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
 UNLESS_FINITE = ("nan", "infinity")
@@ -179,7 +179,9 @@ def constant_operands(op: Op) -> bool:
 
 
 def constant_halves(op: Op) -> bool:
-    return constant_operands(op) and any(value.dtype is FLOAT16 for value in op.operands)
+    """Arithmetic on float16 constants, which a runtime may try to fold without a kernel."""
+    is_half = any(value.dtype is FLOAT16 for value in op.operands)
+    return is_half and op.kind not in MOVES | {"Cast"} and constant_operands(op)
 
 
 def strings(op: Op) -> bool:

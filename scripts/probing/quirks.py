@@ -173,7 +173,7 @@ QUIRKS = (
     ),
     Quirk(
         "constant-halves",
-        "ReduceMax ReduceMean ReduceMin ReduceSum",
+        "",
         """(float16[1] x) => (float16[1] y) <float16[2] c = {0,0}> {
             m = ReduceMax(c)  y = Add(x, m) }""",
         {"x": np.float16([1])},
