@@ -28,7 +28,7 @@ def run(module: Module, target: Target) -> None:
     if any(each.separate_constants for each in target.consumers):
         _separate_constants(module.graph)
     if any(each.no_unused_inputs for each in target.consumers):
-        _touch_unused_inputs(module.graph, target)
+        _touch_unused_inputs(module, target)
 
 
 class _Cleaner:
@@ -78,20 +78,19 @@ def _separate_constants(graph: Region) -> None:
         set_inputs(op, copies)
 
 
-def _touch_unused_inputs(graph: Region, target: Target) -> None:
+def _touch_unused_inputs(module: Module, target: Target) -> None:
     """Takes the shape of each input that the main graph's own operators do not read."""
+    graph, schema = module.graph, target.schema("Shape")
     read = {value for op in graph.ops for value in op.operands}
-    if schema := target.schema("Shape"):
-        ops = [
-            Op(schema, [value], [Value(TensorType(INT64))], {}, _toucher(value))
-            for value in graph.inputs
-            if value not in read
-        ]
-        extend(graph, list(filter(target.accepts, ops)), [], graph.results)
-
-
-def _toucher(value: Value) -> Origin:
-    return Origin("Shape", "", value.name, excused=("empty-tensors",))  # Nothing reads its result.
+    for value in graph.inputs:
+        if value not in read:
+            origin = Origin("Shape", "", value.name, excused=("empty-tensors",))
+            op = Op(schema or "Shape", [value], [Value(TensorType(INT64))], {}, origin)
+            if target.accepts(op):
+                extend(graph, [op], [], graph.results)
+            else:
+                message = f"the {{node}} is unused, which {target} does not take"
+                module.log.add("blocker", "no-rule", message, ("input", value.name))
 
 
 def separate_results(module: Module, target: Target) -> None:

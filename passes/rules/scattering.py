@@ -148,13 +148,19 @@ def sum_over_count(op: Match, b: Builder) -> Expr:
     return (whole + rest // counts + shift).cast(op.dtype)
 
 
+def _reducible(op: Match, x: Expr) -> Expr:
+    """onnxruntime's scatters have kernels for halves, but not with every reduction."""
+    return x if _reduction(op) == "none" else x.at_least_float()
+
+
 @decomposes("ScatterElements", *_VERSIONS)
 def into_the_flat_data(op: Match, b: Builder) -> Expr:
     require(_reduction(op) != "mean")
     data, indices, updates = op.inputs
     positions = element_positions(data, indices, op.attrs["axis"]).flatten().unsqueeze(1)
-    flat = b.ScatterND(data.flatten(), positions, updates.flatten(), reduction=_reduction(op))
-    return _like_the_data(op, flat)
+    data, updates = (_reducible(op, each.flatten()) for each in (data, updates))
+    flat = b.ScatterND(data, positions, updates, reduction=_reduction(op))
+    return _like_the_data(op, flat.cast(op.dtype))
 
 
 @decomposes("ScatterND", *_VERSIONS)
@@ -178,7 +184,9 @@ def element_by_element(op: Match, b: Builder) -> Expr:
     data, positions, updates = _rows(op)
     if data.rank > 1:
         positions = b.Expand(positions.along(0, data.rank), b.Shape(updates))
-    return _like_the_data(op, b.ScatterElements(data, positions, updates, reduction=_reduction(op)))
+    data, updates = _reducible(op, data), _reducible(op, updates)
+    scattered = b.ScatterElements(data, positions, updates, reduction=_reduction(op))
+    return _like_the_data(op, scattered.cast(op.dtype))
 
 
 @decomposes("ScatterND", *_VERSIONS)

@@ -188,3 +188,10 @@ def test_a_computed_constant_becomes_an_initializer_where_one_is_needed(target):
     assert operators(check(text, {"x": [1, 2]}, targets=[21, 13], target_file=path).model) == [
         "Pad"
     ]
+
+
+def test_an_unused_input_is_read_or_refused():
+    text = "({}[2] unused, float[2] x) => (float[2] y) {{ y = Neg(x) }}"
+    result = onnxc.compile(parse(text.format("float")), runtime="onnxruntime-0.1.4")
+    assert operators(result.model) == ["Shape", "Neg"]
+    assert "'unused' is unused" in refusal(text.format("string"), 8, runtime="onnxruntime-0.1.4")

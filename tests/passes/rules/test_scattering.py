@@ -92,3 +92,9 @@ def test_scatter_goes_both_ways():
 
 def test_strings_cannot_be_added():
     assert "strings have no 'add'" in refusal(rows("add", "string"), 13)
+
+
+def test_halves_reduce_in_float_through_the_other_scatter():
+    text = """(float16[2] x) => (float16[2] y) <int64[1] i = {-1}, float16[1] u = {15360}> {
+        y = ScatterElements<reduction="min">(x, i, u) }"""
+    check(text, {"x": [3, 2]}, want=[[[3, 1]]], targets=[21], without="ScatterElements")
