@@ -91,8 +91,10 @@ class _Driver:
             return None
         _drop_unused_outputs(op)
         known = self.available.mark()
+        is_copy = op.kind == "Identity" and op.synthetic  # It exists so as not to be shared.
+        available = Available() if is_copy else self.available
         try:
-            attempt, rule, replacement = _legalize(op, self.target, self.available, needs_kernel)
+            attempt, rule, replacement = _legalize(op, self.target, available, needs_kernel)
         except (Stuck, MalformedError) as failure:
             self.available.forget_since(known)
             self.failures[op] = failure.with_traceback(None)

@@ -57,3 +57,8 @@ def test_outputs_that_alias_get_their_own_values():
         a = Dropout(x)  b = CastLike(a, x) }"""
     check(text, {"x": [3, 4]})
     assert "Identity" not in compiled(text, 9, without="Identity")
+
+
+def test_two_copies_of_one_value_stay_two_without_identity():
+    text = """(float[2] x) => (float[2] a, float[2] b) { a = Dropout(x)  b = Dropout(x) }"""
+    check(text, {"x": [3, 4]}, targets=[15], without="Identity,Dropout")
