@@ -87,6 +87,8 @@ def _crops(op: Match, b: Builder) -> list[tuple[Expr, Expr]]:
         total = _span(op, axis + 2, window) + (extra - window.stride)
         if wanted:
             total = total + x.dim(axis + 2) * window.stride - wanted[axis - len(axes)]
+        else:  # SAME only crops, in onnxruntime and in ONNX's shape inference.
+            total = b.Max(total, 0)
         before, _ = halves(op, b.Max(total, 0))
         crops.append((before, total - before - extra))
     return crops

@@ -30,6 +30,14 @@ def test_strides_that_skip_elements_keep_their_alignment():
     )
 
 
+@pytest.mark.parametrize("without", [[], ["ConvTranspose"]])
+def test_same_padding_does_not_grow_past_a_short_kernel(without):
+    text = """(float[1,1,3] x, float[1,1,1] w) => (float[1,1,5] y, int64[3] s) {
+        y = ConvTranspose<auto_pad="SAME_UPPER", strides=[2]>(x, w) s = Shape<start=0>(y) }"""
+    feed, want = {"x": [[[1, 2, 3]]], "w": [[[1]]]}, [[[[[1, 0, 2, 0, 3]]], [1, 1, 5]]]
+    check(text, feed, want=want, opset=22, targets=[17, 7], without=without)
+
+
 @pytest.mark.parametrize("wanted", ["10,11", "12,13"])
 @pytest.mark.parametrize(("shape", "kernel"), [("2,4,5,6", "3,2"), ("N,4,H,W", "K,L")])
 def test_output_shape_crops_or_grows(wanted, shape, kernel):

@@ -92,7 +92,10 @@ def _conv_transpose(op: Op) -> Shapes:
     if wanted := op.attr("output_shape"):
         sizes = list(wanted[-len(axes) :])
     elif padding_of(op).startswith("SAME"):
-        sizes = [size * window.stride for size, window in axes]
+        sizes = [
+            (size - 1) * window.stride + min(window.span + extra, window.stride)
+            for (size, window), extra in zip(axes, output_padding_of(op, len(axes)))
+        ]
     else:
         sizes = [
             (size - 1) * window.stride + window.span + extra - window.before - window.after
