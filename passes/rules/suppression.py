@@ -53,6 +53,8 @@ def by_looping(op: Match, b: Builder) -> Expr:
     candidates = b.Expand((numbers > 0) & (limit > 0), b.Shape(scores))
     if (threshold := op.optional("score_threshold")) is not None:
         candidates = candidates & (scores > threshold.scalar())
+    else:  # NaN comes last. In ReduceMax it would hide the best of the other scores.
+        scores = b.Where(b.IsNaN(scores), -math.inf, scores)
 
     def pick(_: Expr, __: Expr, left: Expr) -> list[Expr]:
         best = b.ReduceMax(b.Where(left, scores, -math.inf), [2])
@@ -65,6 +67,6 @@ def by_looping(op: Match, b: Builder) -> Expr:
     rounds, (batch, classes, _) = picks.dim(0), scores.dims
     picks = picks.reshape(rounds, batch * classes).transpose(1, 0).flatten()
     found = b.NonZero(picks).squeeze(0).within(0)
-    pair = found / rounds
+    pair, classes = found / rounds, b.Max(classes, 1)  # Even an empty list may not divide by 0.
     columns = [pair / classes, pair % classes, picks.take(found) - 1]
     return b.concat([each.unsqueeze(1) for each in columns], 1)

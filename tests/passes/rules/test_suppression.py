@@ -27,3 +27,13 @@ def test_limits_thresholds_and_ties(centred):
 @pytest.mark.parametrize("operands", ["", ", m"])
 def test_without_a_threshold_even_the_lowest_score_counts(operands):
     check(suppress(operands), feed(s=np.where(SCORES < 0, -np.inf, SCORES)), targets=[9])
+
+
+def test_a_nan_score_comes_last_and_keeps_the_others_in_order():
+    apart = [[[2 * n, 0, 2 * n + 1, 1] for n in range(20)]]
+    given, want = feed(x=apart, s=[[[np.nan, *range(19)]]]), [[0, 0, 19 - n] for n in range(20)]
+    check(suppress(", m"), given, want=[[want]], targets=[9, 7])
+
+
+def test_no_classes():
+    check(suppress(", m"), feed(s=SCORES[:, :0]), want=[[np.zeros((0, 3))]], targets=[9, 7])
