@@ -16,7 +16,14 @@ from onnxc.passes.conversion import (
     raises,
     require,
 )
-from onnxc.passes.rules.interpolation import Taps, blended, clamped, neighbours, pixel_rows
+from onnxc.passes.rules.interpolation import (
+    Taps,
+    blended,
+    clamped,
+    neighbours,
+    pixel_rows,
+    with_zero_border,
+)
 
 keeps_meaning("MaxRoiPool RoiAlign", 22)
 
@@ -60,7 +67,10 @@ def _one_by_one(count: Expr, lists: list[Expr], pool: Callable[..., Expr]) -> Ex
 
 
 def _bin_taps(op: Match, start: Expr, end: Expr, bins: int, size: Expr) -> Taps:
-    """The taps of one axis as [2, samples, ..., bins], for one region or for a list of them."""
+    """The taps of one axis as [2, samples, ..., bins], for one region or for a list of them.
+
+    The image has been given a border of zeros, which the samples outside it read.
+    """
     b, dtype, rank = op.b, start.dtype, start.rank + 2
     width = (end - start if _is_shifted(op) else b.Max(end - start, 1)) / bins
     ratio = op.attrs["sampling_ratio"]
@@ -73,15 +83,15 @@ def _bin_taps(op: Match, start: Expr, end: Expr, bins: int, size: Expr) -> Taps:
     last = (size - 1).cast(dtype)
     counts = (position >= -1) & (position <= last + 1) & (wanted > 0)
     places, weights = neighbours(b.Min(b.Relu(position), last))
-    weights = weights * counts.cast(dtype)
-    return Taps(clamped(places, last), weights / samples if op.attrs["mode"] == "avg" else weights)
+    indices = (clamped(places, last) + 1) * counts.cast(INT64)
+    return Taps(indices, weights / samples if op.attrs["mode"] == "avg" else weights)
 
 
 @decomposes("RoiAlign", 10, 16, 22)
 def by_sampling(op: Match, b: Builder) -> Expr:
     """In `max` mode the four weighted pixels of a sample compete, as in ONNX's own test."""
     x, images = op.inputs[0].at_least_float(), op.inputs[2]
-    rows, (_, channels, height, width) = pixel_rows(x), x.dims
+    rows, (_, channels, height, width) = pixel_rows(with_zero_border(x)), x.dims
     bins = op.attrs["output_height"], op.attrs["output_width"]
 
     def pool(corners: Expr, image: Expr) -> Expr:
@@ -92,7 +102,7 @@ def by_sampling(op: Match, b: Builder) -> Expr:
         down = Taps(*(each.unsqueeze(2, each.rank + 1) for each in down))
         across = Taps(*(each.unsqueeze(1, each.rank) for each in across))
         image = image.unsqueeze(image.rank, image.rank + 1)
-        terms = blended(rows, [height, width], image, [down, across])
+        terms = blended(rows, [height + 2, width + 2], image, [down, across])
         kind = "ReduceSum" if op.attrs["mode"] == "avg" else "ReduceMax"
         return b.op(kind, terms, [0, 1, 2, 3], keepdims=0)
 

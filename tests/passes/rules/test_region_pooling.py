@@ -25,6 +25,12 @@ def test_half_pixel_regions_are_not_widened(mode, ratio):
     check(text, FEED, NO_REGIONS, targets=[13, 7], **CLOSE)
 
 
+@pytest.mark.parametrize("mode", ["avg", "max"])
+def test_outside_is_zero_beside_infinity(mode):
+    feed = {"x": [[[[1, 2], [3, np.inf]]]], "r": [[40, 40, 50, 50]], "i": [0]}
+    check(align(f'mode="{mode}"'), feed, want=[[np.zeros((1, 1, 2, 3))]], targets=[13, 7])
+
+
 def test_a_fixed_ratio_needs_no_loop():
     check(align("sampling_ratio=2"), FEED, NO_REGIONS, targets=[13], without=["Loop"], **CLOSE)
 
