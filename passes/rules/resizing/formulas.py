@@ -14,6 +14,7 @@ from onnxc.passes.rules.resizing.geometry import Stretch, sources, stretches, tr
 
 _VERSIONS = (11, 13, 18, 19)
 _FROM_THE_CORNER = {"coordinate_transformation_mode": "asymmetric"}
+_TIE_TOLERANCE = 1e-6  # That of onnxruntime. A rounded scale puts a true tie a little to one side.
 
 
 @decomposes("Upsample", 9, 10)
@@ -98,16 +99,16 @@ def _extrapolated(op: Match, y: Expr, positions: list[tuple[Stretch, Expr]]) -> 
 
 
 def _rounded(position: Expr, mode: str) -> Expr:
-    b = position.b
+    b, floor = position.b, position.b.Floor(position)
     match mode:
         case "floor":
-            return b.Floor(position)
+            return floor
         case "ceil":
             return b.Ceil(position)
         case "round_prefer_floor":
-            return b.Ceil(position - 0.5)
+            return floor + b.Ceil(position - floor - (0.5 + _TIE_TOLERANCE))
         case "round_prefer_ceil":
-            return b.Floor(position + 0.5)
+            return floor + b.Floor(position - floor + (0.5 + _TIE_TOLERANCE))
     raise MalformedError(f"'{mode}' is not a nearest_mode of Resize")
 
 

@@ -44,6 +44,16 @@ def test_nearest_on_ties(rounding):
     check(text, SPECIAL, {"x": noise(1, 2, 6, 8)}, targets=[10, 7])
 
 
+@pytest.mark.parametrize(
+    ("rounding", "count", "bias"), [("round_prefer_floor", 19, 1), ("round_prefer_ceil", 39, 0)]
+)
+def test_a_tie_survives_the_rounding_of_the_scale(rounding, count, bias):
+    text = f"""(float[N] x) => (float[M] y) <int64[1] z = {{{count}}}> {{
+        y = Resize<nearest_mode="{rounding}">(x, , , z) }}"""
+    want = ((2 * np.arange(count) + 1) * 14 - bias) // (2 * count)
+    check(text, {"x": np.arange(14)}, want=[[want]], targets=[10, 7])
+
+
 def test_nearest_moves_any_type():
     text = resize('mode="nearest"', "float[4] s = {1,1,1,1.5}", shape="1,1,1,2", dtype="string")
     check(text, {"x": [[[["a", "b"]]]]}, want=[[[[[["a", "a", "b"]]]]]], targets=[7])
