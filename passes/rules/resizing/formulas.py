@@ -137,7 +137,10 @@ def _taps(op: Match, stretch: Stretch, position: Expr) -> tuple[Expr, Expr]:
         cubic_filter(distance, op.attrs["cubic_coeff_a"]) if is_cubic else linear_filter(distance)
     )
     # A tap without weight reads the centre, so that a NaN beside it does not spread.
-    places = floor + offsets * (abs(weights) > 0).cast(dtype)
+    has_weight = (abs(weights) > 0).cast(dtype)
+    places = floor + offsets * has_weight
+    if not (is_cubic or widens):  # It also takes half, as zero times an infinite centre is NaN.
+        weights = weights + (offsets - 0.5) * (1 - has_weight.take(1))
     indices = _index(places, stretch)
     excludes = op.attrs["exclude_outside"] and (is_cubic or widens)
     if excludes:

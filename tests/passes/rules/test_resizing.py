@@ -105,6 +105,13 @@ def test_nan_stays_in_its_image_when_all_scales_arrive_at_run_time():
     check(text, {"x": x, "s": [1, 1, 2, 1.5]}, targets=[10], **CLOSE)
 
 
+def test_infinity_survives_axes_that_keep_their_size_at_run_time():
+    text = """(float[N,W] x, int64[2] z) => (float[A,B] y) {
+        y = Resize<mode="linear">(x, , , z) }"""
+    feed = {"x": [[1, 3, 5, -np.inf]], "z": [1, 2]}
+    check(text, feed, want=[[[[2, -np.inf]]]], targets=[10, 7])
+
+
 def test_interpolated_integers_are_refused():
     assert "rounded" in refusal(resize('mode="linear"', DOUBLING, dtype="uint8"), 10)
 
