@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from onnxc.ir.dtypes import INT64
 from onnxc.ir.inference.parameters import Unknown
-from onnxc.ir.inference.shapes.windows import Window, padding_of, windows_of
+from onnxc.ir.inference.shapes.windows import Window, padding_of, windows_of, with_overhang
 from onnxc.passes.conversion import Decline, Expr, Match
 
 
@@ -64,7 +64,7 @@ def sweeps(op: Match) -> list[Sweep]:
             before = before if stride > window.span + 1 else before.within(0)
             after = b.Max(after, 0)
         else:
-            padded = window.rounded_up() if op.attrs.get("ceil_mode") else window
+            padded = with_overhang(op.raw, window, size.elements[0])
             count = (size + (padded.before + padded.after - window.span + stride)) / stride
         found.append(Sweep(window, size, count.within(0), before, after))
     return found

@@ -24,6 +24,15 @@ def test_a_dropped_window_is_not_left_to_the_runtime():
     assert "ceil_mode" not in {each.name for each in result.model.graph.node[0].attribute}
 
 
+@pytest.mark.parametrize(("kind", "value"), [("AveragePool", 3.5), ("LpPool", 5), ("MaxPool", 4)])
+def test_a_lone_window_may_pass_the_end(kind, value):
+    text = f"""(float[1,1,2] x) => (float[1,1,1] y, int64[3] s) {{
+        y = {kind}<kernel_shape=[3], strides=[2]>(x) s = Shape<start=0>(y) }}"""
+    feed, want = {"x": [[[3, 4]]]}, [[[[[value]]], [1, 1, 1]]]
+    for without in ([], [kind]):
+        check(text, feed, want=want, targets=[13, 7], without=without, **CLOSE)
+
+
 @pytest.mark.parametrize("shape", ["N,2,H,W", "2,2,6,7"])
 def test_only_the_given_padding_counts(shape):
     text = pool("AveragePool", f"{CEILED}, count_include_pad=1", shape)

@@ -57,6 +57,21 @@ def output_padding_of(op: Op, count: int) -> Sequence[int]:
     return extra
 
 
+def with_overhang(op: Op, window: Window, size: Dim) -> Window:
+    """The window with as much more padding as its last position may pass the end.
+
+    onnxruntime and ONNX's inference divide towards zero, so a pool keeps a lone window that lacks
+    less than a stride.
+    """
+    if op.attr("ceil_mode"):
+        return window.rounded_up()
+    if op.kind.endswith("Pool") and isinstance(size, int):
+        lacking = window.span - window.before - size - window.after
+        if 0 < lacking < window.stride:
+            return window._replace(after=window.after + lacking)
+    return window
+
+
 def _axes(op: Op) -> list[tuple[Dim, Window]]:
     sizes, windows = shape_of(op.inputs[0])[2:], windows_of(op)
     if len(sizes) != len(windows):
@@ -68,9 +83,7 @@ def _counts(op: Op) -> list[Dim]:
     """With `ceil_mode`, a window that starts in the padding is dropped, as runtimes do."""
     if padding_of(op).startswith("SAME"):
         return [quotient(size + window.stride - 1, window.stride) for size, window in _axes(op)]
-    if op.attr("ceil_mode"):
-        return [window.rounded_up().fitting(size) for size, window in _axes(op)]
-    return [window.fitting(size) for size, window in _axes(op)]
+    return [with_overhang(op, window, size).fitting(size) for size, window in _axes(op)]
 
 
 @shapes("AveragePool", "LpPool", "MaxPool")
