@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from onnxc.passes.conversion import (
     Builder,
     Expr,
@@ -55,4 +57,7 @@ def by_exponentials(op: Match, b: Builder) -> Expr:
 @decomposes("Hardmax", 13)
 def one_at_the_first_maximum(op: Match, b: Builder) -> Expr:
     (x,), axis = op.inputs, op.attrs["axis"]
-    return (b.iota(x.dim(axis)).along(axis, x.rank) == b.ArgMax(x, axis=axis)).cast(op.dtype)
+    length = x.dim(axis)
+    if length.bounds[0] == 0:  # ArgMax needs an element, and one that comes last wins no tie.
+        x = b.Pad(x, [0, 1], -math.inf, [axis])
+    return (b.iota(length).along(axis, x.rank) == b.ArgMax(x, axis=axis)).cast(op.dtype)

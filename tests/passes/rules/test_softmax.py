@@ -43,3 +43,14 @@ def test_an_unknown_rank(axis):
     text = f"""(float[N] flat, int64[R] s) => (float[A,B,C] y) {{
         x = Reshape(flat, s) y = Softmax<axis={axis}>(x) }}"""
     check(text, {"flat": X.ravel(), "s": X.shape}, targets=[11, 7], rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", ["2,0", "A,B"])
+def test_hardmax_of_an_empty_axis_is_empty(shape):
+    empty = np.zeros((2, 0))
+    check(model("Hardmax", shape), {"x": empty}, want=[[empty]], without="Hardmax")
+
+
+def test_hardmax_of_a_masked_row_takes_the_first():
+    feed = {"x": [[-np.inf, -np.inf]]}
+    check(model("Hardmax", "A,B"), feed, want=[[[[1, 0]]]], without="Hardmax")
