@@ -21,6 +21,7 @@ from onnxc.passes.conversion import (
     decomposes,
     keeps_meaning,
     lowers,
+    raises,
     require,
 )
 from onnxc.passes.rules.narrow_types import FLOAT8, carriers
@@ -90,6 +91,13 @@ def nothing_to_saturate(op: Match, b: Builder) -> Revision:
     return op.revised(saturate=None)
 
 
+@raises("QuantizeLinear", 19)
+def data_of_the_scales_type(op: Match, b: Builder) -> Revision:
+    """Before version 19, int32 could have a float scale."""
+    x, scale = op.inputs
+    return op.revised([x.cast(scale.dtype), scale, _zero_point(op)])
+
+
 @lowers("DequantizeLinear", 21)
 def without_blocks(op: Match, b: Builder) -> Revision:
     require(not op.attrs["block_size"])
@@ -138,7 +146,7 @@ def _with_parameters(op: Match, x: Expr, formula: Callable[[Expr, Expr, Expr], E
         return laid_out(x, Expr.scalar)
     if not block:
         rank = -axis if axis < 0 else x.rank  # The axes in front need not be known.
-        return laid_out(x, lambda p: p.along(axis, rank))
+        return laid_out(x, lambda p: p.flatten().along(axis, rank))
     if block < 0:
         raise MalformedError(f"its block_size is {block}")
     axis = x.axis(axis)

@@ -96,3 +96,16 @@ def test_dynamic_quantization():
     text = "(float[N] x) => (uint8[N] y, float s, uint8 z) { y, s, z = DynamicQuantizeLinear(x) }"
     feeds = [{"x": x} for x in (noise(999), abs(noise(9)), -abs(noise(9)), [0, 0], [])]
     check(text, *feeds, targets=[10, 9, 7])
+
+
+def test_raising_integers_with_a_float_scale():
+    text = "(int32[N] x) => (uint8[N] y) <float s = {2}> { y = QuantizeLinear(x, s) }"
+    check(text, {"x": [-4, 5, 7, 999]}, opset=13, targets=[19, 21], want=[[[0, 2, 4, 255]]])
+
+
+def test_a_scale_of_unknown_rank_may_be_a_scalar():
+    text = """(int8[1,2,1] x, float[L] flat, int64[R] shape) => (float[1,2,1] y) {
+        s = Reshape(flat, shape)  y = DequantizeLinear(x, s) }"""
+    x = [[[3], [5]]]
+    feeds = {"x": x, "flat": [2], "shape": []}, {"x": x, "flat": [2, 4], "shape": [2]}
+    check(text, *feeds, targets=[10, 7], want=[[[[[6], [10]]]], [[[[6], [20]]]]])
