@@ -36,12 +36,20 @@ def _centred(x: Expr, zero: Expr | None, dtype: DType) -> _Factor:
     return _Factor(x.cast(dtype) - zero.cast(dtype), reach)
 
 
-def _per_row(parameter: Expr) -> Expr:
-    return _along(parameter, 0, 2) if parameter.rank == 1 else parameter
+def _per_row(parameter: Expr, left: Expr) -> Expr:
+    return _per_line(parameter, left, 2)
 
 
-def _per_column(parameter: Expr) -> Expr:
-    return _along(parameter, 0, 1) if parameter.rank == 1 else parameter
+def _per_column(parameter: Expr, right: Expr) -> Expr:
+    return _per_line(parameter, right, 1)
+
+
+def _per_line(parameter: Expr, operand: Expr, rank: int) -> Expr:
+    """A vector is a single row or column, so its list has one entry, and must add no axis."""
+    if parameter.rank != 1:
+        return parameter
+    is_single = parameter.value.static_shape is None and operand.rank == 1
+    return parameter.scalar() if is_single else _along(parameter, 0, rank)
 
 
 def _along(parameter: Expr, axis: int, rank: int) -> Expr:
@@ -53,11 +61,9 @@ def _matrices(op: Match, dtype: DType) -> tuple[_Factor, _Factor]:
     left, right = op.inputs
     left_zero, right_zero = op.optional("a_zero_point"), op.optional("b_zero_point")
     if left_zero is not None:
-        left_zero = (
-            left_zero.scalar() if left.value.shape and left.rank == 1 else _per_row(left_zero)
-        )
+        left_zero = _per_row(left_zero, left)
     if right_zero is not None:
-        right_zero = _per_column(right_zero)
+        right_zero = _per_column(right_zero, right)
     return _centred(left, left_zero, dtype), _centred(right, right_zero, dtype)
 
 
@@ -154,10 +160,10 @@ def requantized_product(op: Match, b: Builder) -> Expr:
         total = b.MatMulInteger(left, right, left_zero, right_zero)
     else:
         total = b.MatMul(
-            left.cast(FLOAT) - _per_row(left_zero).cast(FLOAT),
-            right.cast(FLOAT) - _per_column(right_zero).cast(FLOAT),
+            left.cast(FLOAT) - _per_row(left_zero, left).cast(FLOAT),
+            right.cast(FLOAT) - _per_column(right_zero, right).cast(FLOAT),
         )
-    scale = _per_row(left_scale).cast(FLOAT) * _per_column(right_scale).cast(FLOAT)
+    scale = _per_row(left_scale, left).cast(FLOAT) * _per_column(right_scale, right).cast(FLOAT)
     if scale.rank > 1 and 1 in (left.rank, right.rank):  # A vector's axis is not in the product.
         scale = scale.squeeze(-1 if right.rank == 1 else -2)
         scale = scale.scalar() if total.rank == 0 else scale

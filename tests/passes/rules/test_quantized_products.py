@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from harness import check, codes, operators, run_reference
+from harness import check, codes, operators, refusal, run_reference
 
 TARGETS = [9, 8, 7]
 
@@ -69,3 +69,15 @@ def test_quantized_product_of_float8():
     text = """(float[2,2] x) => (int8[2,2] y) <float s = {0.5}, float8e5m2 z = {0}, int8 zy = {1}> {
         a = Cast<to=19>(x)  y = QLinearMatMul(a, s, z, a, s, z, s, zy) }"""
     check(text, {"x": [[1, 2], [-3, 9]]}, targets=[13, 7], oracle=run_reference)
+
+
+def test_lists_of_unknown_length_add_no_axis_to_a_product_of_vectors():
+    text = """(uint8[K] a, float[S] s, uint8[S] z) => (uint8 y) <float sy = {1}, uint8 zy = {0}> {
+        y = QLinearMatMul(a, s, z, a, s, z, sy, zy) }"""
+    check(text, {"a": [3, 5], "s": [0.5], "z": [1]}, targets=TARGETS, want=[[5]])
+
+
+def test_zero_points_for_what_may_be_a_vector_need_its_rank():
+    text = """(uint8[L] flat, int64[R] shape, uint8[2,2] b, uint8[S] za) => (int32[2] y) {
+        a = Reshape(flat, shape)  y = MatMulInteger(a, b, za) }"""
+    assert "rank" in refusal(text, 9)
