@@ -98,7 +98,8 @@ def _contracted(left: _Term, right: _Term, kept: Collection[str]) -> _Term:
 def pair_by_pair(op: Match, b: Builder) -> Expr:
     """Goes on with the operand that shares the most labels, which avoids outer products."""
     given, wanted = subscripts(op.attrs["equation"], [x.rank for x in op.inputs])
-    may_overflow = op.dtype.is_float and op.dtype.bits < 32 and len(op.inputs) > 2
+    has_partial_results = len(given) > 2 or not ({*given[0]} ^ {*given[-1]}) <= {*wanted}
+    may_overflow = op.dtype.is_float and op.dtype.bits < 32 and has_partial_results
     operands = [x.cast(FLOAT) if may_overflow else x for x in op.inputs]
     result, *others = (_diagonals(_Term(x, labels)) for x, labels in zip(operands, given))
     while others:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from harness import check, noise, operators, refusal
+from harness import check, noise, operators, refusal, run_reference
 
 CASES = [
     ("bhid, bhjd -> bhij", (2, 3, 4, 5), (2, 3, 6, 5)),
@@ -57,3 +57,10 @@ def test_integer_sums_are_exact(kind, large):
 )
 def test_bad_equations_are_named(equation, cause):
     assert cause in refusal(einsum(equation, [(2, 2)], 1), 11)
+
+
+def test_halves_that_are_summed_before_the_product_do_not_overflow():
+    """onnxruntime computes halves as floats, which would hide it."""
+    feed = {"x0": np.full((1, 4), 2**15, np.float16), "x1": np.array([2**-10], np.float16)}
+    result = check(einsum("ij,i->i", [(1, 4), (1,)], 1, "float16"), feed, want=[[[128]]])
+    assert run_reference(result.model, feed)[0].tolist() == [128]
