@@ -98,6 +98,9 @@ def by_a_table(op: Match, b: Builder) -> Expr:
     lows = x % half, y % half
     result = _by_digits(op, *lows)
     if op.dtype.bits == wide.bits:
+        if min(each.bounds[0] for each in op.inputs) < 0 and not op.target.has("Mul", wide):
+            # The halves of a small negative number are large, and floats do not wrap around.
+            op.assume("integers-as-floats", "its integers are not negative")
         highs = ((each - low) / half % half for each, low in zip((x, y), lows))
         result = _by_digits(op, *highs) * half + result
     return result.cast(op.dtype)

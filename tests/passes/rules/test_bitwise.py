@@ -53,3 +53,10 @@ def test_a_count_within_the_width_stays_a_shift():
     text = '(uint8[N] x) => (uint8[N] y) <uint8 n = {7}> { y = BitShift<direction="LEFT">(x, n) }'
     result = check(text, {"x": samples("uint8")}, opset=28, targets=[7, 11])
     assert operators(result.model) == ["BitShift"]
+
+
+def test_floats_in_place_of_integers_cannot_spell_negative_bits():
+    text = "(int32[1,2] a, int32[1,2] b) => (int32[1,2] y) { y = BitwiseAnd(a, b) }"
+    feed = {"a": [[6, 70000]], "b": [[3, 65552]]}
+    result = check(text, feed, targets=[11], want=[[[[2, 65552]]]], runtime="opencv-4.7")
+    assert any("are not negative" in each.message for each in result.diagnostics)
