@@ -103,6 +103,13 @@ def _collector(loop: Op, seeds: list[Expr], element: Expr, final: Value | None) 
     return _Heap(seeds, element, varying[0]) if varying else _Stack(seeds)
 
 
+def declared_like(body: Region, region: Region) -> Region:
+    """A Loop's counter and condition have the shapes that its body declares, so keep those."""
+    for old, new in zip(body.inputs[:2], region.inputs):
+        new.declared = old.declared
+    return region
+
+
 def without_carried_sequences(loop: Op, b: Builder) -> list[Expr]:
     """The outputs of a Loop, from one that carries only tensors."""
     body, initial = loop.regions["body"], [Expr(b, v) for v in loop.inputs[2:] if v]
@@ -130,7 +137,7 @@ def without_carried_sequences(loop: Op, b: Builder) -> list[Expr]:
     types = [body.inputs[n].type for n in (0, 1, *(n + 2 for n in plain))]
     for flat, shape in filter(None, starts.values()):
         types += [TensorType(flat.dtype, (new_size(),)), TensorType(INT64, shape.shape)]
-    region = b.region(types, iteration)
+    region = declared_like(body, b.region(types, iteration))
     carried = [initial[n] for n in plain] + [x for state in starts.values() for x in state]
     limits = [value and Expr(b, value) for value in loop.inputs[:2]]
     outputs = b.multi("Loop", len(region.results) - 1, *limits, *carried, body=region)

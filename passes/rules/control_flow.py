@@ -27,7 +27,7 @@ from onnxc.passes.conversion import (
     lowers,
     require,
 )
-from onnxc.passes.rules.collecting import without_carried_sequences
+from onnxc.passes.rules.collecting import declared_like, without_carried_sequences
 from onnxc.passes.rules.optionals import contents_of
 from onnxc.passes.rules.sequences import element_of, length_of, sequence_of, tensors_of
 
@@ -73,10 +73,11 @@ def bfloat16_as_float(op: Match, b: Builder) -> list[Expr]:
     def body(region: Region, *values: Expr) -> list[Expr]:
         return [widened(x) for x in b.inline(region, restored(values, region.inputs))]
 
-    regions = {
-        name: b.region([widened(Expr(b, v)).type for v in region.inputs], partial(body, region))
-        for name, region in op.regions.items()
-    }
+    def rebuilt(region: Region) -> Region:
+        types = [widened(Expr(b, value)).type for value in region.inputs]
+        return declared_like(region, b.region(types, partial(body, region)))
+
+    regions = {name: rebuilt(region) for name, region in op.regions.items()}
     inputs = [None if x is None else widened(x) for x in op.operands]
     return restored(b.multi(op.kind, op.output_count, *inputs, **regions), op.raw.outputs)
 
@@ -144,7 +145,7 @@ def with_an_idle_value(op: Match, b: Builder) -> list[Expr]:
 
     region = b.region([*(value.type for value in body.inputs), idle.type], iteration)
     limits = op.optional("M"), op.optional("cond")
-    return b.multi("Loop", op.output_count + 1, *limits, idle, body=region)[1:]
+    return b.multi("Loop", op.output_count + 1, *limits, idle, body=declared_like(body, region))[1:]
 
 
 @decomposes("Loop", *_VERSIONS)

@@ -59,6 +59,24 @@ def test_a_loop_that_carries_nothing(limits):
     check(text, {"n": 2, "c": True}, {"n": 9, "c": True}, targets=[11, 10, 7])
 
 
+@pytest.mark.parametrize(
+    ("start", "kind", "step"),
+    [
+        ("", "", ""),
+        ("Cast<to=16>(x)", "bfloat16[3]", "Identity(v)"),
+        ("SequenceEmpty()", "seq(float[3])", "SequenceInsert(v, x)"),
+    ],
+)
+def test_a_counter_of_rank_one_stays_so(start, kind, step):
+    carried = [f"s = {start}", "t,", ", s", f", {kind} v", f"{kind} w,", f"w = {step}"]
+    text = """(float[3] x) => (float[K,1] y) <int64[1] n = {{2}}, bool[1] yes = {{1}}> {{
+        {} {} y = Loop(n, yes{}) <body = g (int64[1] i, bool[1] go{})
+            => (bool[1] more, {} float[1] o) {{ more = Identity(go) o = Gather(x, i) {} }}> }}"""
+    text = text.format(*(part if start else "" for part in carried))
+    for without in ([], ["Loop"]):
+        check(text, {"x": [4, 5, 6]}, want=[[[[4], [5]]]], targets=[12, 10, 7], without=without)
+
+
 def appending(element, reader, result, start="SequenceEmpty()"):
     return f"""(int64 n, float[N,M] x) => ({result} y, float[N,M] last)
         <bool yes = {{1}}, int64[1] zero = {{0}}, int64[1] one = {{1}}, int64 back = {{-1}}> {{
