@@ -163,10 +163,13 @@ def unrolled(op: Match, b: Builder) -> list[Expr]:
         size = (len(rows) + 1) * max(len(body.ops), 1)
         require(size <= _MAX_UNROLLED_OPERATORS, "it has too many iterations to unroll")
         counter = b.constant(len(rows)).reshape(*[1] * len(body.inputs[0].shape or ()))
-        condition, *results = b.inline(body, [counter, go_on, *carried])
-        go_on = go_on if given is None else condition
+        go_on, *results = b.inline(body, [counter, go_on, *carried])
         carried = results[: len(carried)]
         rows.append([x.unsqueeze(0) for x in results[len(carried) :]])
+    require(
+        given is not None or len(rows) == limit,
+        "with no condition as input, onnxruntime heeds the body's, and ONNX says to ignore it",
+    )
     require(rows or len(carried) == op.output_count)
     return carried + [b.concat(column, 0) for column in zip(*rows)]
 

@@ -110,6 +110,14 @@ def test_a_loop_that_reads_its_sequence_is_unrolled():
     assert "more to a sequence than to append" in refusal(REREADING.format(", int64 n", ""), 12)
 
 
+def test_a_counted_loop_whose_body_would_end_it_is_not_unrolled():
+    text = """(float[1] x) => (float[1] y) <int64 n = {{{}}}, int64 two = {{2}}> {{
+        y = Loop(n, "", x) <body = g (int64 i, bool go, float[1] v) => (bool more, float[1] w) {{
+            more = Less(i, two) w = Add(v, v) }}> }}"""
+    check(text.format(3), {"x": [1]}, want=[[[8]]], targets=[13], without=["Loop"])
+    assert "heeds the body's" in refusal(text.format(5), 13, without=["Loop"])
+
+
 MAP = "SequenceMap<body = g (float[] a, float b) => (float[] o) { o = Mul(a, b) }>(s, f)"
 
 
