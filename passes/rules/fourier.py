@@ -29,8 +29,12 @@ _MAX_DIRECT = 512  # The longest transform that is one product. Its matrix grows
 _BLOCK = 128
 
 
-def angle_type(op: Match) -> DType:
-    return DOUBLE if op.target.has("Cos", DOUBLE) and op.target.has("Sin", DOUBLE) else FLOAT
+def angle_type(op: Match, result: DType) -> DType:
+    if op.target.has("Cos", DOUBLE) and op.target.has("Sin", DOUBLE):
+        return DOUBLE
+    if result is DOUBLE:
+        op.approximate("float-angles", "its sines and cosines are floats, off by less than 2e-6")
+    return FLOAT
 
 
 def _times_i(z: Expr) -> Expr:
@@ -63,7 +67,7 @@ class _Transform(NamedTuple):
         sizes = b.vector(rows, columns, period, stride)
         if sizes.is_const and 2 * math.prod(sizes.ints("")[:2]) <= limits.FOLDED_ELEMENTS:
             return b.constant(self._table(*sizes.ints("")), self.dtype)
-        real = angle_type(self.op)
+        real = angle_type(self.op, self.dtype)
         angles = b.iota(period).cast(real).unsqueeze(1) * (self.sign * math.tau / period.cast(real))
         circle = b.concat([b.Cos(angles), b.Sin(angles)], 1).cast(self.dtype)
         powers = ((b.iota(rows) * stride).unsqueeze(1) * b.iota(columns)).within(0, INT64.limits[1])

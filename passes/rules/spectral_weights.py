@@ -45,7 +45,7 @@ def explicit_coefficients(op: Match, b: Builder) -> Revision:
 
 @decomposes("BlackmanWindow HammingWindow HannWindow", 17, 29)
 def sum_of_cosines(op: Match, b: Builder) -> Expr:
-    size, real = op.inputs[0].scalar().cast(INT64), angle_type(op)
+    size, real = op.inputs[0].scalar().cast(INT64), angle_type(op, op.result.dtype)
     period = size if op.attrs["periodic"] else size - 1
     cosine = b.Cos(b.iota(size.within(0)).cast(real) * (math.tau / period.cast(real)))
     constant, first, *second = _COEFFICIENTS[op.kind]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from harness import check, noise, operators, refusal
+from harness import check, codes, noise, operators, refusal
 
 TARGETS = [16, 9, 7]
 
@@ -68,6 +68,14 @@ def test_doubles_and_an_empty_batch(length):
     signals = [noise(2, 600, 2), noise(0, 600, 2)]
     want = [[dft(x, 0, 0)] for x in signals]
     check(text, *({"x": x} for x in signals), targets=[14, 13, 7], want=want, atol=1e-12)
+
+
+@pytest.mark.parametrize(("length", "notes"), [(97, []), ("M", ["float-angles"])])
+def test_doubles_with_the_angles_of_floats_are_reported(length, notes):
+    text = f"(double[N,{length},1] x) => (double[N,{length},2] y) {{ y = DFT(x) }}"
+    x = np.eye(97)[..., None]
+    options = {"targets": [13], "runtime": "onnxruntime-1.10", "atol": 2e-6}
+    assert codes(check(text, {"x": x}, want=[[dft(x, 0, 0)]], **options)) == notes
 
 
 @pytest.mark.parametrize(("length", "form"), [(16, "Conv"), (1024, "MatMul")])

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import onnxc
-from harness import check, operators, parse
+from harness import check, codes, operators, parse
 
 
 @pytest.mark.parametrize("periodic", [0, 1])
@@ -19,6 +19,12 @@ def test_a_fixed_window_is_a_constant():
     )
     result = check(text, {}, targets=[13], want=[[np.hanning(8)]], atol=1e-15)
     assert "Cos" not in operators(result.model)
+
+
+def test_a_double_window_from_the_cosines_of_floats_is_reported():
+    text = "(int64 n) => (double[N] y) { y = HannWindow<periodic=0, output_datatype=11>(n) }"
+    options = {"targets": [13], "runtime": "onnxruntime-1.10", "atol": 2e-6}
+    assert codes(check(text, {"n": 401}, want=[[np.hanning(401)]], **options)) == ["float-angles"]
 
 
 def test_an_integer_window_keeps_its_peak():
