@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from onnxc.ir.dims import MAX_SIZE
 from onnxc.ir.dtypes import INT64, STRING
 from onnxc.ir.graph import Op
 from onnxc.ir.types import SequenceType, Type, element_dtype
@@ -39,6 +40,8 @@ class _Cut(NamedTuple):
         require(operands)
         assert op and operands
         x, *split = operands
+        if split and split[0].bounds[0] > MAX_SIZE:  # Keep the sums from overflowing.
+            split = [x.b.constant(MAX_SIZE)]
         sizes = split[0].cast(INT64).within(0) if split else x.b.constant(1)
         return _Cut(x, x.axis(op.attr("axis")), sizes, not (split or op.attr("keepdims")))
 

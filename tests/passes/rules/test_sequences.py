@@ -1,6 +1,6 @@
 import pytest
 
-from harness import check, noise, refusal
+from harness import MAX, check, noise, refusal
 
 OLD = [10, 7]
 SPLITS = ["<axis=-1, keepdims=0>(x)", "<axis=1>(x)", "<axis=1>(x, size)", "<axis=1>(x, sizes)"]
@@ -23,6 +23,12 @@ def test_parts_are_joined_along_another_axis(split, joining):
     text = f"""(float[N,M,K] x) => (float[{result}] y) <int64 size = {{2}}> {{
         s = SplitToSequence{split} y = ConcatFromSequence<{joining}>(s) }}"""
     check(text, {"x": noise(2, 6, 3)}, targets=[7])
+
+
+def test_a_part_of_the_greatest_size_is_the_whole():
+    text = f"""(float[N] x) => (float[N] y, int64 n) <int64 size = {{{MAX}}}, int64 p = {{-1}}> {{
+        s = SplitToSequence(x, size) y = SequenceAt(s, p) n = SequenceLength(s) }}"""
+    check(text, {"x": [1, 2]}, want=[[[1, 2], 1]], targets=OLD)
 
 
 def test_edits_at_positions_given_at_run_time():
