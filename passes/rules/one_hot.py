@@ -57,7 +57,7 @@ def _is_zero_and_one(values: Expr) -> bool:
 @decomposes("OneHot", 9, 11, 28)
 def by_comparing_with_each_class(op: Match, b: Builder) -> Expr:
     (indices, _, values), axis = op.inputs, op.attrs["axis"]
-    counts_from_the_back = op.raw.version >= 11
+    counts_from_the_back = op.raw.version >= 11 and not indices.bounds[0] >= 0
     indices = from_the_front(indices, _depth(op)) if counts_from_the_back else indices.cast(INT64)
     classes = b.iota(_depth(op)).along(axis, indices.rank + 1)
     is_on = indices.unsqueeze(axis) == classes
