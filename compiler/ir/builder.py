@@ -146,13 +146,14 @@ class Builder:
         """0 ... count-1, as int64."""
         return self.Range(0, self.expr(count, INT64), 1)
 
-    def positions(self, x: Expr) -> Expr:
-        """For each element of `x`, its place once `x` is flattened."""
+    def positions(self, x: Expr, axes: int | None = None) -> Expr:
+        """For each element of `x`, its place once `x` is flattened. Or so for its first axes."""
         if x.value.shape is None:
             return self.iota(self.Size(x)).reshape(self.Shape(x))
-        places = self.constant(0)
-        for axis, size in enumerate(x.dims):
-            places = self.iota(size).along(axis, x.rank) * self.product(x.dims[axis + 1 :]) + places
+        places, sizes = self.constant(0), x.dims[:axes]
+        for axis, size in enumerate(sizes):
+            stride = self.product(sizes[axis + 1 :])
+            places = self.iota(size).along(axis, len(sizes)) * stride + places
         return places.within(0)
 
     def table(self, size: int, compute: Callable[[int], Array]) -> Expr:

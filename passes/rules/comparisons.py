@@ -149,6 +149,20 @@ def never_special(op: Match, b: Builder) -> Expr:
 
 
 @decomposes("IsNaN", 9, 13, 20)
+def once_for_each_row(op: Match, b: Builder) -> Expr:
+    """Softmax divides a row by its sum, so all of the row is NaN or none of it is.
+
+    PyTorch's attention asks this of every weight, and the Where that follows can then move rows.
+    """
+    (x,) = op.inputs
+    softmax = x.value.op
+    require(softmax and softmax.kind == "Softmax" and x.rank > 1)
+    assert softmax
+    require(softmax.version < 13 or x.axis(softmax.attr("axis")) == x.rank - 1)
+    return b.Expand(b.IsNaN(x.sum(x.rank - 1, keepdims=True)), b.Shape(x))
+
+
+@decomposes("IsNaN", 9, 13, 20)
 def unordered(op: Match, b: Builder) -> Expr:
     (x,) = op.inputs
     x = x.cast(FLOAT) if x.dtype.bits < 16 else x

@@ -85,6 +85,30 @@ def by_weights(op: Match, b: Builder) -> Expr:
 
 
 @decomposes("Where", 9, 16)
+def by_gathering_rows(op: Match, b: Builder) -> Expr:
+    """Where the condition holds for a whole row, one index does the work of many."""
+    condition, *branches = op.inputs
+    once, *_ = condition.source("Expand") or condition.source("Tile") or [condition]
+    require(once.shape[-1:] in ((), (1,)) and once.shape[:-1] == condition.shape[:-1])
+    require(op.result.rank > 1 and op.result.shape[-1] != 1)
+    if_true, if_false = (_as_wide_as(x, condition, *branches) for x in branches)
+    first, second = (b.positions(x, x.rank - 1) for x in (if_true, if_false))
+    second = second + b.product(if_true.dims[:-1])
+    table = b.concat([b.Flatten(x, axis=x.rank - 1) for x in (if_true, if_false)], 0)
+    is_true = (once.squeeze(once.rank - 1) if once.rank else once).cast(INT64)
+    return table.take(second + is_true * (first - second))
+
+
+def _as_wide_as(x: Expr, *others: Expr) -> Expr:
+    """`x` with its last axis broadcast against theirs."""
+    for other in others:
+        if other.rank:
+            expanded = x.b.Expand(x, x.b.vector(other.dim(-1)))
+            x = x if expanded.type == x.type else expanded
+    return x
+
+
+@decomposes("Where", 9, 16)
 def by_gathering(op: Match, b: Builder) -> Expr:
     """Selects between positions, which are integers, and so moves any data without touching it."""
     condition, if_true, if_false = op.inputs

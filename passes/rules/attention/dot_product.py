@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from onnxc.ir import dims
-from onnxc.ir.dtypes import DOUBLE, FLOAT, INT64, DType
+from onnxc.ir.dtypes import DOUBLE, FLOAT, DType
 from onnxc.passes.conversion import Builder, Expr, MalformedError, Match, decomposes
 from onnxc.passes.rules.attention.heads import head_count, merge_heads, repeat_heads, split_heads
 from onnxc.passes.rules.attention.masks import as_bias, whole_mask, window
@@ -62,17 +62,9 @@ def _blind_queries(op: Match, bias: Expr | None) -> Expr | None:
     return blind if blind.bounds[1] else None
 
 
-def _cleared(op: Match, x: Expr, blind: Expr | None) -> Expr:
+def _cleared(x: Expr, blind: Expr | None) -> Expr:
     """Zeroes the rows of blind queries. Softmax left NaN there, which no product removes."""
-    b = op.b
-    if blind is None:
-        return x
-    if op.target.has("Where"):
-        return b.Where(blind, 0, x)
-    # Gathering whole rows is much cheaper than what Where would be lowered to.
-    rows = b.concat([b.full([1, x.dim(3)], 0, x.dtype), b.Flatten(x, axis=3)], 0)
-    numbers = (b.iota(b.product(x.dims[:3])) + 1).reshape(*x.dims[:3])
-    return rows.take(numbers * (~blind).squeeze(3).cast(INT64))
+    return x if blind is None else x.b.Where(blind, 0, x)
 
 
 @decomposes("Attention", 23, 24, 25)
@@ -94,9 +86,9 @@ def attention(op: Match, b: Builder) -> list[Expr | None]:
     weights = b.Softmax(biased.cast(precision), axis=3).cast(op.dtype)
     wide = value.dtype if value.dtype.bits > op.dtype.bits else op.dtype
     result = _grouped_product(weights.cast(wide), value.cast(wide)).cast(op.dtype)
-    result = _cleared(op, result, blind)
+    result = _cleared(result, blind)
     if op.inputs[0].rank == 3:
         result = merge_heads(result.transpose(0, 2, 1, 3))
     if not op.wants(3):
         return [result, key, value]
-    return [result, key, value, (scores, capped, biased, _cleared(op, weights, blind))[mode]]
+    return [result, key, value, (scores, capped, biased, _cleared(weights, blind))[mode]]

@@ -1,6 +1,9 @@
+import re
+
 import numpy as np
 import pytest
 
+import onnxc
 from harness import FLOATS, MAX, MIN, check, operators, parse, typed
 
 VALUES = {
@@ -35,6 +38,51 @@ def test_where_between_scalars_is_a_table():
         z = Where(c, a, b) }"""
     result = check(text, {"c": [1, 0]}, want=[[[-0.0, np.inf]]], targets=[8, 7])
     assert operators(result.model) == ["Cast", "Gather"]
+
+
+@pytest.mark.parametrize("kind", ["float", "string"])
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((2, 3, 1), (), (2, 3, 4)),
+        ((3, 1), (2, 1, 4), (3, 4)),
+        ((2, 3, 1), (4,), (3, 1)),
+        ((), (2, 3, 4), (3, 4)),
+        ((1,), (3, 1), (1, 4)),
+        ((3, 1), (3, 0), ()),
+        ((0, 1), (4,), (0, 4)),
+    ],
+)
+def test_where_with_one_condition_for_each_row(kind, shapes):
+    def declared(shape):
+        return f"[{','.join('1' if size == 1 else '?' for size in shape)}]" if shape else ""
+
+    c, x, y = map(declared, shapes)
+    z = ",".join("?" * max(map(len, shapes)))
+    text = f"(bool{c} c, {kind}{x} x, {kind}{y} y) => ({kind}[{z}] z) {{ z = Where(c, x, y) }}"
+    pools = [True, False, False, True], values(kind), values(kind)[::-1]
+    feed = {name: np.resize(pool, shape) for name, pool, shape in zip("cxy", pools, shapes)}
+    check(text, feed, want=[[np.where(*feed.values())]], targets=[17, 8, 7], without="Where")
+
+
+@pytest.mark.parametrize(("opset", "axis"), [(21, -1), (21, 1), (11, 1)])
+def test_the_nan_of_a_softmax_is_cleared(opset, axis):
+    text = f"""(float[A,B,C] x) => (float[A,B,C] y) <float zero = {{0}}> {{
+        s = Softmax<axis={axis}>(x)  lost = IsNaN(s)  y = Where(lost, zero, s) }}"""
+    hidden = -np.inf
+    x = [[[0, hidden], [hidden, hidden]], [[hidden, hidden]] * 2, [[0, 0], [0, 0]]]
+    check(text, {"x": x}, {"x": np.zeros((2, 0, 3))}, opset=opset, targets=[8, 7])
+
+
+@pytest.mark.parametrize("target", [8, 7])
+def test_the_nan_of_a_softmax_costs_one_index_for_each_row(target):
+    text = """(float[N,3,5] x) => (float[N,3,5] y) <float zero = {0}> {
+        s = Softmax(x)  lost = IsNaN(s)  y = Where(lost, zero, s) }"""
+    module = onnxc.lift(parse(text))
+    for name in ("comparison-legalization", "opset-downgrade", "clean-up"):
+        onnxc.run_pass(module, name, target)
+    full = [line for line in str(module).splitlines()[1:] if "[N,3,5] = " in line]
+    assert [re.search(r"= (\w+)", line)[1] for line in full] == ["Softmax", "Gather"]
 
 
 def test_a_known_condition_still_broadcasts():
