@@ -86,6 +86,9 @@ def _stand_in(match: Match, variable: str, dtype: DType, options: list[DType]) -
     require(
         floats_only and dtype.is_integer and FLOAT in options and match.kind in _ON_WHOLE_FLOATS
     )
+    if match.kind in traits.RING:  # A huge constant is there to wrap around, and floats do not.
+        constants = [x for x in match.inputs if x.is_const]
+        require(all(FLOAT.holds_integers(*x.bounds) for x in constants))
     match.note(
         "assumption", "integers-as-floats", "{node} assumes that its integers stay below 2^24"
     )

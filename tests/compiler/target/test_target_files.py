@@ -181,6 +181,12 @@ def test_integers_as_floats_is_an_assumption():
     assert codes(result) == ["integers-as-floats"]
 
 
+@pytest.mark.parametrize(("kind", "node"), [("Sub", "Sub(a, a)"), ("ReduceMax", "ReduceMax(a)")])
+def test_floats_do_not_stand_in_for_a_formula_that_wraps_around(kind, node):
+    text = f"(uint64[1,4] a) => (uint64[1,?] y) {{ y = {node} }}"
+    assert kind in refusal(text, 11, runtime="opencv-4.7", without=kind)
+
+
 def test_a_computed_constant_becomes_an_initializer_where_one_is_needed(target):
     text = """(float[N] x) => (float[M] y) <int64[1] k = {1}> {
         p = Concat<axis=0>(k, k)  y = Pad(x, p) }"""
