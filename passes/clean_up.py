@@ -43,7 +43,7 @@ class _Cleaner:
                 rewrite(region, self.visit)
         may_change = op.synthetic or self.target.folds_shapes
         if may_change and all(value.const is not None for value in op.results):
-            return Replacement([], [v and v.const and Value.constant(v.const) for v in op.outputs])
+            return Replacement.folding(op)
         if may_change and (value := simplified(op, self.target)):
             return Replacement([], [value])
         if (inputs := [value and self.shared(value) for value in op.inputs]) != op.inputs:

@@ -9,14 +9,11 @@ from onnxc.ir.dtypes import BOOL, DType
 from onnxc.ir.graph import Module, Op, Region, Value
 from onnxc.ir.rewriter import Replacement, extend
 from onnxc.ir.traits import COMPARISONS
-from onnxc.ir.types import TensorType
 from onnxc.passes.conversion.driver import convert
 from onnxc.passes.repairs import cast, keep_output_types, retyped
 from onnxc.passes.scalar_promotion import promote
 from onnxc.passes.type_inference import infer_module
 from onnxc.target import Target
-
-_ONLY_BOOL = frozenset({TensorType(BOOL).key})
 
 
 def run(module: Module, target: Target) -> None:
@@ -41,9 +38,7 @@ def _repair(module: Module, op: Op) -> Replacement | None:
 def _truth_casts(op: Op) -> list[DType | None]:
     schema = op.schema
     return [
-        BOOL
-        if schema and value and schema.input(index).allowed == _ONLY_BOOL and _is_number(value)
-        else None
+        BOOL if schema and value and schema.input(index).wants_truth and _is_number(value) else None
         for index, value in enumerate(op.inputs)
     ]
 

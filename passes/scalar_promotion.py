@@ -21,7 +21,6 @@ from onnxc.passes.repairs import keep_output_types, retyped
 from onnxc.passes.type_inference import infer_module
 from onnxc.target import Target
 
-_WANTS_TRUTH = frozenset({TensorType(BOOL).key})
 _KEEPS_MASKS = ("Max", "Min", "ReduceMax", "ReduceMin")
 
 
@@ -38,7 +37,7 @@ def promote(module: Module, op: Op) -> Replacement | None:
     groups: dict[str, list[Value]] = defaultdict(list)
     formals: dict[str, Formal] = {}
     for formal, value in op.typed_inputs():
-        if formal.allowed != _WANTS_TRUTH and formal.homogeneous:  # Truth is the next pass's.
+        if formal.homogeneous and not formal.wants_truth:  # Truth is the next pass's.
             groups[formal.variable].append(value)
             formals[formal.variable] = formal
     chosen = {name: _unified(op, formals[name], values) for name, values in groups.items()}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
 
 from onnxc.ir.traits import RANDOM
 from onnxc.lifting import Source
+from onnxc.lifting.ordering import nested, subgraphs
 from onnxc.lifting.reading import read
 
 _SEED = 20
@@ -41,24 +42,14 @@ def runnable_copy(model: ModelProto) -> ModelProto:
 
 
 def _nodes(model: ModelProto) -> Iterator[NodeProto]:
-    def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-        for node in nodes:
-            yield node
-            for graph in _subgraphs(node):
-                yield from walk(graph.node)
-
-    yield from walk(model.graph.node)
+    yield from nested(model.graph.node)
     for function in model.functions:
-        yield from walk(function.node)
-
-
-def _subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [each.g for each in node.attribute if each.type == AttributeProto.GRAPH]
+        yield from nested(function.node)
 
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:
     yield from model.graph.initializer
     for node in _nodes(model):
         yield from (each.t for each in node.attribute if each.type == AttributeProto.TENSOR)
-        for graph in _subgraphs(node):
+        for graph in subgraphs(node):
             yield from graph.initializer

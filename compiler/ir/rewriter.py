@@ -14,6 +14,11 @@ class Replacement(NamedTuple):
     ops: list[Op]
     values: Sequence[Value | None]
 
+    @staticmethod
+    def folding(op: Op) -> Replacement:
+        """Constants for an operator whose results are all known."""
+        return Replacement([], [v and v.const and Value.constant(v.const) for v in op.outputs])
+
 
 def attach(op: Op) -> None:
     """Records the definitions and uses of an operator, and of all that is nested in it."""

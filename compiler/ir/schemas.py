@@ -30,6 +30,10 @@ class Formal(NamedTuple):
     variadic: bool
     homogeneous: bool
 
+    @property
+    def wants_truth(self) -> bool:
+        return self.allowed == {"tensor(bool)"}
+
 
 class Attribute(NamedTuple):
     kind: onnx.AttributeProto.AttributeType

@@ -36,7 +36,7 @@ def check_inlining(graph: GraphProto, functions: dict[FunctionKey, FunctionProto
     """Refuses recursion, and calls that multiply past the limits, before anything is inlined."""
     keys = list(functions)
     numbers = {key: number for number, key in enumerate(keys)}
-    bodies = [[numbers.get(callee(node)) for node in _nested(functions[key].node)] for key in keys]
+    bodies = [[numbers.get(callee(node)) for node in nested(functions[key].node)] for key in keys]
     edges = [(called, n) for n, body in enumerate(bodies) for called in body if called is not None]
     names = [name for _, name, _ in keys]
     sizes: dict[int | None, int] = {None: 1}
@@ -45,7 +45,7 @@ def check_inlining(graph: GraphProto, functions: dict[FunctionKey, FunctionProto
     for number in order or range(len(keys)):
         sizes[number] = max(1, sum(sizes[called] for called in bodies[number]))
         depths[number] = 1 + max((depths[called] for called in bodies[number]), default=0)
-    calls = [numbers.get(callee(node)) for node in _nested(graph.node)]
+    calls = [numbers.get(callee(node)) for node in nested(graph.node)]
     if sum(sizes[called] for called in calls) > limits.NODES:
         raise failure("limit", f"the model has more than {limits.NODES:,} nodes once it is inlined")
     if any(depths[called] > limits.CALL_DEPTH for called in calls):
@@ -70,22 +70,22 @@ def _sorted(
         raise failure("cycle", f"{complaint}: {' -> '.join([*shown, cycle[0]])}") from None
 
 
-def _subgraphs(node: NodeProto) -> list[GraphProto]:
+def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def _nested(nodes: Iterable[NodeProto], depth: int = 0) -> Iterator[NodeProto]:
+def nested(nodes: Iterable[NodeProto], depth: int = 0) -> Iterator[NodeProto]:
     if depth > limits.NESTING_DEPTH:
         raise failure("limit", f"graphs are nested more than {limits.NESTING_DEPTH} deep")
     for node in nodes:
         yield node
-        for graph in _subgraphs(node):
-            yield from _nested(graph.node, depth + 1)
+        for graph in subgraphs(node):
+            yield from nested(graph.node, depth + 1)
 
 
 def _reads(node: NodeProto) -> list[str]:
     names = list(node.input)
-    for graph in _subgraphs(node):
+    for graph in subgraphs(node):
         own = {each.name for each in graph.input} | {each.name for each in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in _reads(inner)]

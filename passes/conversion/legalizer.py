@@ -81,7 +81,7 @@ class Legalizer:
 
     def _apply(self, rule: Rule, op: Op) -> Replacement:
         if rule == FOLD:
-            return Replacement([], [v and v.const and Value.constant(v.const) for v in op.outputs])
+            return Replacement.folding(op)
         b = Builder(op.origin)
         if isinstance(rule, Decomposition):
             readable = carry(op, _nearest(op, rule.versions), b, self.attempt)

@@ -8,12 +8,11 @@ from contextlib import suppress
 from onnxc import limits
 from onnxc.ir.dtypes import BOOL, DType
 from onnxc.ir.errors import MalformedError
-from onnxc.ir.graph import Op, Region, Value
+from onnxc.ir.graph import Op, Region
 from onnxc.ir.inference import bounds, control_flow, elements, evaluation
 from onnxc.ir.inference.baseline import baseline_types
-from onnxc.ir.inference.parameters import Unknown
+from onnxc.ir.inference.parameters import Unknown, declared_type
 from onnxc.ir.inference.shapes import SHAPES
-from onnxc.ir.protos import read_type
 from onnxc.ir.schemas import TENSOR_DTYPES
 from onnxc.ir.traits import COMPARISONS, LOGIC
 from onnxc.ir.types import OPEN, TensorType, Type
@@ -80,11 +79,11 @@ def reset(op: Op, types: list[Type]) -> None:
 
 def _result_types(op: Op) -> list[Type]:
     if op.schema is None:
-        return [_declared_type(value) for value in op.outputs]
+        return [declared_type(value) for value in op.outputs]
     if (shapes_of := SHAPES.get(op.kind)) is None:
         types = baseline_types(op)
         if op.domain:
-            return [_declared_type(v) if t == OPEN else t for v, t in zip(op.outputs, types)]
+            return [declared_type(v) if t == OPEN else t for v, t in zip(op.outputs, types)]
         return types
     try:
         shapes = shapes_of(op)
@@ -96,11 +95,6 @@ def _result_types(op: Op) -> list[Type]:
         TensorType(_result_dtype(op, index), None if len(shape or ()) > limits.RANK else shape)
         for index, shape in enumerate(shapes)
     ]
-
-
-def _declared_type(value: Value | None) -> Type:
-    """A model's `value_info` is often stale, so it counts only where there is nothing else."""
-    return read_type(value.declared.type) if value and value.declared else OPEN
 
 
 def _result_dtype(op: Op, index: int) -> DType:

@@ -8,9 +8,9 @@ from onnxc.ir.dims import MAX_SIZE, Dim, new_size
 from onnxc.ir.dtypes import BOOL, INT64
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Op, Region, Value
-from onnxc.ir.inference.parameters import normalized_axis
+from onnxc.ir.inference.parameters import declared_type, normalized_axis
 from onnxc.ir.protos import read_type, write_type
-from onnxc.ir.types import OPEN, SequenceType, TensorType, Type, join
+from onnxc.ir.types import SequenceType, TensorType, Type, join
 
 Visit = Callable[[Region], None]
 
@@ -28,8 +28,8 @@ def result_types(op: Op, visit: Visit) -> list[Type]:
         case "SequenceMap":
             return _sequence_map(op, visit)
     for region in op.regions.values():
-        _enter(region, [_declared(value) for value in region.inputs], visit)
-    return [_declared(value) for value in op.outputs]
+        _enter(region, [declared_type(value) for value in region.inputs], visit)
+    return [declared_type(value) for value in op.outputs]
 
 
 def known_branch(op: Op) -> Region | None:
@@ -38,10 +38,6 @@ def known_branch(op: Op) -> Region | None:
     if condition is None or condition.size != 1:
         return None
     return op.regions["then_branch" if condition.array().item() else "else_branch"]
-
-
-def _declared(value: Value | None) -> Type:
-    return read_type(value.declared.type) if value and value.declared else OPEN
 
 
 def _enter(region: Region, types: Sequence[Type], visit: Visit, counter: bool = False) -> None:
@@ -74,7 +70,7 @@ def _loop(op: Op, visit: Visit) -> list[Type]:
     _expect_results(body, len(op.outputs) + 1)
     # Runtimes give the counter and the condition the shapes that the body declares.
     control = [
-        TensorType(dtype, getattr(_declared(value), "shape", None) or ())
+        TensorType(dtype, getattr(declared_type(value), "shape", None) or ())
         for dtype, value in zip((INT64, BOOL), body.inputs)
     ]
 

@@ -10,7 +10,8 @@ from onnxc.ir.dims import Dim, new_integer
 from onnxc.ir.dtypes import INT32, INT64
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Op, Value
-from onnxc.ir.types import Shape
+from onnxc.ir.protos import read_type
+from onnxc.ir.types import OPEN, Shape, Type
 
 MAX_ELEMENTS = 2 * limits.RANK
 
@@ -73,3 +74,8 @@ def normalized_axes(axes: Iterable[int], rank: int) -> list[int]:
     if len(set(found)) < len(found):
         raise MalformedError(f"its axes {found} name an axis twice")
     return found
+
+
+def declared_type(value: Value | None) -> Type:
+    """A model's `value_info` is often stale, so it counts only where there is nothing else."""
+    return read_type(value.declared.type) if value and value.declared else OPEN
