@@ -35,4 +35,4 @@ operators: $(VENV)/installed
 	$(BIN)/python scripts/document_operators.py
 
 benchmark: $(VENV)/installed
-	$(BIN)/python benchmarks/run.py --huge --scaling $(MODELS)
+	$(BIN)/python benchmarks/run.py $(MODELS)

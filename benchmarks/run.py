@@ -1,8 +1,4 @@
-"""Measures onnxc side by side with what it competes with. Every figure is a ratio.
-
-    python benchmarks/run.py [--target N] MODEL...    compiling and running these models
-    python benchmarks/run.py --scaling                time against the size of the graph
-    python benchmarks/run.py --huge                   memory on 3 GB of external weights
+"""Measures onnxc side by side with what it competes with. docs/performance.md has the method.
 
 A model runs on `feeds_1.npz` beside it if there is one, and otherwise on generated inputs.
 """
@@ -16,25 +12,54 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 _ROUND_TRIP = "import onnx, sys; onnx.save(onnx.load(sys.argv[1]), sys.argv[2])"
 _CONVERTER = (
     "import onnx, sys; model = onnx.load(sys.argv[1]); "
     "onnx.save(onnx.version_converter.convert_version(model, int(sys.argv[3])), sys.argv[2])"
 )
-_COMPILES, _RUNS = 3, 11
+_PROCESSES, _WARM_UPS, _RUNS = 3, 2, 15
 
 
-def process(*words: object) -> tuple[float, float] | None:
-    """The wall seconds and peak megabytes of a Python process, or None if it fails."""
-    start, quiet = time.perf_counter(), subprocess.DEVNULL
-    child = subprocess.Popen([sys.executable, *map(str, words)], stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = status
-    return None if status else (time.perf_counter() - start, usage.ru_maxrss / 1024)
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+class Output(NamedTuple):
+    """Each against the source model's."""
+
+    latency: float
+    nodes: float
+    size: float
+
+
+def process(*words: object) -> Cost | None:
+    """The wall time and peak memory of a Python process in an empty folder, or None if it fails."""
+    command, quiet = [sys.executable, *map(str, words)], subprocess.DEVNULL
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        child = subprocess.Popen(command, cwd=folder, stdout=quiet, stderr=quiet)
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+        cost = Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+    return None if child.returncode else cost
+
+
+def compiling(model: Path, target: int) -> tuple[object, ...]:
+    return "-m", "onnxc", model, "--target-opset", target, "-o", "out.onnx"
+
+
+def against(words: tuple[object, ...], baseline: tuple[object, ...]) -> tuple[float, Cost] | None:
+    """The median ratio of two processes that take turns, and the last cost of the first."""
+    ratios = []
+    for _ in range(_PROCESSES):
+        if not (ours := process(*words)) or not (theirs := process(*baseline)):
+            return None
+        ratios.append(ours.seconds / theirs.seconds)
+    return statistics.median(ratios), ours
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
@@ -43,29 +68,43 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
-def compile_cells(model: Path, target: int) -> list[str]:
-    """Whole processes against a bare load and save. Each writes into an empty folder."""
-
-    def timed(words: Callable[[Path], tuple[object, ...]]) -> tuple[float, float] | None:
-        with tempfile.TemporaryDirectory() as folder:
-            return process(*words(Path(folder, "out.onnx")))
-
-    def ratio(words: Callable[[Path], tuple[object, ...]]) -> tuple[str, str]:
-        ratios, peak = [], 0.0
-        for _ in range(_COMPILES):
-            ours, bare = timed(words), timed(lambda out: ("-c", _ROUND_TRIP, model, out))
-            if ours is None or bare is None:
-                return "fails", "-"
-            ratios.append(ours[0] / bare[0])
-            peak = max(peak, ours[1])
-        return f"{statistics.median(ratios):.2f}", f"{peak:.0f} MB"
-
-    compiled = ratio(lambda out: ("-m", "onnxc", model, "--target-opset", target, "-o", out))
-    return [*compiled, ratio(lambda out: ("-c", _CONVERTER, model, out, target))[0]]
+def size_of(model: Path) -> int:
+    """With its external data."""
+    return sum(file.stat().st_size for file in model.parent.glob(f"{model.name}*"))
 
 
-def output_cells(model: Path, target: int, folder: Path) -> list[str]:
-    """The output against the source: latency on one thread with every optimization, and size."""
+def name_of(model: Path) -> str:
+    return model.parent.name if model.stem == "model" else model.stem
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def heading(*cells: object) -> None:
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def compile_table(models: list[Path], targets: list[int]) -> None:
+    heading("Model", "Size", *(f"To {each}" for each in targets), "Peak memory", "That of onnx")
+    for model in models:
+        round_trip = "-c", _ROUND_TRIP, model, "out.onnx"
+        cells, peak = [], 0.0
+        for target in targets:
+            ours = against(compiling(model, target), round_trip)
+            converter = against(("-c", _CONVERTER, model, "out.onnx", target), round_trip)
+            cell = f"{ours[0]:.2f}" if ours else "refused"
+            cells.append(f"{cell} ({converter[0]:.2f})" if converter else cell)
+            peak = max(peak, ours[1].megabytes if ours else 0)
+        bare = process(*round_trip)
+        megabytes = size_of(model) / 1e6, peak, bare.megabytes if bare else 0
+        size, *peaks = (f"{each:,.0f} MB" if each else "-" for each in megabytes)
+        row(name_of(model), size, *cells, *peaks)
+
+
+def outputs_of(model: Path, targets: list[int]) -> Iterable[Output | None]:
     import numpy as np
     import onnx
     import onnxruntime
@@ -73,38 +112,76 @@ def output_cells(model: Path, target: int, folder: Path) -> list[str]:
     import onnxc
     from onnxc.checking.generating import generated_feeds
 
-    try:
-        onnxc.compile(model, target).save(out := folder / "out.onnx")
-    except onnxc.CompileError:
-        return ["refused"] * 3
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    ours, source = (onnxruntime.InferenceSession(path, options) for path in (out, model))
-    protos = [onnx.load(path, load_external_data=False) for path in (out, model)]
+    source = onnxruntime.InferenceSession(model, options)
+    proto = onnx.load(model, load_external_data=False)
     feed: dict[str, Any]
     if (stored := model.with_name("feeds_1.npz")).exists():
         feed = dict(np.load(stored))
     else:
-        feed = generated_feeds(protos[1], lambda f: dict(enumerate(source.run(None, f))))[-1][0]
-    latencies = [
-        cpu_seconds(lambda: ours.run(None, feed)) / cpu_seconds(lambda: source.run(None, feed))
-        for _ in range(_RUNS)
-    ]
-    nodes = [len(each.graph.node) for each in protos]
-    sizes = [sum(f.stat().st_size for f in p.parent.glob(f"{p.name}*")) for p in (out, model)]
-    latency = statistics.median(latencies[2:])
-    return [f"{latency:.2f}", f"{nodes[0] / nodes[1]:.2f}", f"{sizes[0] / sizes[1]:.3f}"]
+        feed = generated_feeds(proto, lambda f: dict(enumerate(source.run(None, f))))[-1][0]
 
+    def measured(out: Path) -> Output:
+        ours = onnxruntime.InferenceSession(out, options)
+        ratios = [
+            cpu_seconds(lambda: ours.run(None, feed)) / cpu_seconds(lambda: source.run(None, feed))
+            for _ in range(_WARM_UPS + _RUNS)
+        ]
+        nodes = len(onnx.load(out, load_external_data=False).graph.node) / len(proto.graph.node)
+        return Output(statistics.median(ratios[_WARM_UPS:]), nodes, size_of(out) / size_of(model))
 
-def models(paths: list[Path], target: int) -> None:
-    # A child's peak memory starts at its parent's, so compile before anything heavy is imported.
-    compiled = [compile_cells(path, target) for path in paths]
-    print("| Model | Compile | Peak memory | version_converter | Latency | Nodes | Size |")
-    print("|---" * 7 + "|")
-    for path, cells in zip(paths, compiled):
+    for target in targets:
         with tempfile.TemporaryDirectory() as folder:
-            name = path.parent.name if path.stem == "model" else path.stem
-            print(f"| {' | '.join([name, *cells, *output_cells(path, target, Path(folder))])} |")
+            try:
+                onnxc.compile(model, target).save(out := Path(folder, "out.onnx"))
+            except onnxc.CompileError:
+                yield None
+            else:
+                yield measured(out)
+
+
+def output_table(models: list[Path], targets: list[int]) -> None:
+    heading("Latency at opset", *targets)
+    rows = []
+    for model in models:
+        rows.append(outputs := list(outputs_of(model, targets)))
+        row(name_of(model), *(f"{each.latency:.2f}" if each else "refused" for each in outputs))
+    columns = [list(filter(None, column)) for column in zip(*rows)]
+    for label, field, summary, digits in (
+        ("**Latency**, geometric mean", "latency", statistics.geometric_mean, 2),
+        ("**Nodes**, geometric mean", "nodes", statistics.geometric_mean, 2),
+        ("**File size**, at worst", "size", max, 3),
+    ):
+        figures = ([getattr(each, field) for each in column] for column in columns)
+        row(label, *(f"{summary(each):.{digits}f}" if each else "-" for each in figures))
+
+
+def start_up() -> None:
+    found = against(("-m", "onnxc", "--help"), ("-c", "import onnx"))
+    assert found
+    print(f"\n--help takes {found[0]:.2f} of the time to import onnx: {found[1].seconds:.2f} s")
+
+
+def memory(target: int) -> None:
+    import onnx.parser
+
+    for megabytes in (3, 3000):
+        with tempfile.TemporaryDirectory() as name:
+            folder, columns = Path(name), megabytes * 10**6 // 4096
+            model = onnx.parser.parse_model(
+                '<ir_version: 9, opset_import: ["": 20]> '
+                "g (float[N,1024] x) => (float[N,?] y) { h = MatMul(x, w)  y = Gelu(h) }"
+            )
+            weight = model.graph.initializer.add(name="w", data_type=1, dims=[1024, columns])
+            weight.data_location = weight.EXTERNAL
+            weight.external_data.add(key="location", value="w.bin")
+            (folder / "m.onnx").write_bytes(model.SerializeToString())
+            with (folder / "w.bin").open("wb") as stream:
+                stream.truncate(4096 * columns)
+            cost = process(*compiling(folder / "m.onnx", target))
+            assert cost
+            print(f"{megabytes:,} MB of external weights: a peak of {cost.megabytes:.0f} MB")
 
 
 def scaling(target: int) -> None:
@@ -120,41 +197,30 @@ def scaling(target: int) -> None:
         )
         return min(cpu_seconds(lambda: onnxc.compile(model, target).model) for _ in range(2))
 
-    print(f"ten times the graph costs {seconds(25_000) / seconds(2_500):.1f} times as much")
+    small, large = seconds(2_500), seconds(25_000)
+    print(f"\n50,000 operators take {large / small:.1f} times as long as 5,000")
 
 
-def huge(target: int) -> None:
-    import onnx.parser
-
-    for gigabytes in (0.003, 3):
-        with tempfile.TemporaryDirectory() as name:
-            folder, columns = Path(name), int(gigabytes * 1e9) // 4096
-            model = onnx.parser.parse_model(
-                '<ir_version: 9, opset_import: ["": 20]> '
-                "g (float[N,1024] x) => (float[N,?] y) { h = MatMul(x, w)  y = Gelu(h) }"
-            )
-            weight = model.graph.initializer.add(name="w", data_type=1, dims=[1024, columns])
-            weight.data_location = weight.EXTERNAL
-            weight.external_data.add(key="location", value="w.bin")
-            (folder / "m.onnx").write_bytes(model.SerializeToString())
-            with (folder / "w.bin").open("wb") as stream:
-                stream.truncate(4096 * columns)
-            found = process("-m", "onnxc", folder / "m.onnx", "--target-opset", target)
-            print(f"{gigabytes} GB of weights: {f'peak {found[1]:.0f} MB' if found else 'fails'}")
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", type=lambda name: Path(name).absolute())
+    parser.add_argument("--targets", type=int, nargs="+", default=[17, 13, 11, 9, 8])
+    parts = ["start-up", "memory", "compile", "output", "scaling"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    arguments = parser.parse_args()
+    models, targets, only = arguments.models, arguments.targets, arguments.only
+    # A child's peak memory starts at its parent's, so processes come before the heavy work here.
+    if "start-up" in only:
+        start_up()
+    if "memory" in only:
+        memory(targets[0])
+    if "compile" in only and models:
+        compile_table(models, targets)
+    if "output" in only and models:
+        output_table(models, targets)
+    if "scaling" in only:
+        scaling(targets[0])
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("models", nargs="*", type=Path, metavar="MODEL")
-    parser.add_argument("--target", type=int, default=13)
-    parser.add_argument("--scaling", action="store_true")
-    parser.add_argument("--huge", action="store_true")
-    arguments = parser.parse_args()
-    if arguments.huge:
-        huge(arguments.target)
-    if arguments.models:
-        models(arguments.models, arguments.target)
-    if arguments.scaling:
-        scaling(arguments.target)
+    main()
