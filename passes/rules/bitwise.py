@@ -100,7 +100,9 @@ def by_a_table(op: Match, b: Builder) -> Expr:
     if op.dtype.bits == wide.bits:
         if min(each.bounds[0] for each in op.inputs) < 0 and not op.target.has("Mul", wide):
             # The halves of a small negative number are large, and floats do not wrap around.
-            op.assume("integers-as-floats", "its integers are not negative")
+            op.assume(
+                "integers-as-floats", "the integers that floats stand in for are not negative"
+            )
         highs = ((each - low) / half % half for each, low in zip((x, y), lows))
         result = _by_digits(op, *highs) * half + result
     return result.cast(op.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from onnxc.ir import dims
-from onnxc.ir.dtypes import DOUBLE, FLOAT, DType
+from onnxc.ir.dtypes import BOOL, DOUBLE, FLOAT, DType
 from onnxc.passes.conversion import Builder, Expr, MalformedError, Match, decomposes
 from onnxc.passes.rules.attention.heads import head_count, merge_heads, repeat_heads, split_heads
 from onnxc.passes.rules.attention.masks import as_bias, whole_mask, window
@@ -52,13 +52,16 @@ def _scores(op: Match, query: Expr, key: Expr) -> Expr:
     return _grouped_product(query * factor.cast(op.dtype), key, transpose=True)
 
 
-def _blind_queries(op: Match, bias: Expr | None) -> Expr | None:
+def _blind_queries(op: Match, mask: Expr | None) -> Expr | None:
     """The queries that see no key, if there can be any. Causality alone leaves each the first."""
     limits = op.optional("attn_mask"), op.optional("nonpad_kv_seqlen"), window(op, "left")
-    if bias is None or all(each is None for each in limits) or bias.bounds[0] > -math.inf:
+    if mask is None or all(each is None for each in limits):
         return None
-    bias = bias.unsqueeze(*range(4 - bias.rank))
-    blind = op.b.ReduceMax(bias, [3]) < op.dtype.limits[0]
+    if mask.dtype is not BOOL and mask.bounds[0] > -math.inf:
+        return None
+    # In OpenVINO and OpenCV the greatest of a row of -inf is finite, so count the hidden keys.
+    hidden = ~mask if mask.dtype is BOOL else mask < op.dtype.limits[0]
+    blind = op.b.ReduceMin(hidden.unsqueeze(*range(4 - mask.rank)).cast(FLOAT), [3]) > 0
     return blind if blind.bounds[1] else None
 
 
@@ -77,7 +80,7 @@ def attention(op: Match, b: Builder) -> list[Expr | None]:
         raise MalformedError(f"{mode} is not a qk_matmul_output_mode")
     mask = whole_mask(op)
     bias = None if mask is None else as_bias(op, mask)
-    blind = _blind_queries(op, bias)
+    blind = _blind_queries(op, mask)
 
     scores = _scores(op, query, key)
     capped = b.Tanh(scores / cap) * cap if cap else scores

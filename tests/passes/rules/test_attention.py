@@ -90,7 +90,7 @@ def test_layers_share_their_mask():
         y = Attention<is_causal=1>(x, x, x, m) z = Attention<is_causal=1>(y, y, y, m) }"""
     feed = {"x": noise(2, 2, 3, 8), "m": noise(2, 1, 3, 3) > 0}
     found = operators(check(text, feed, opset=23, targets=[13], **CLOSE).model)
-    assert [found.count(kind) for kind in ("Range", "ReduceMax", "Softmax")] == [1, 1, 2]
+    assert [found.count(kind) for kind in ("Range", "ReduceMin", "Softmax")] == [1, 1, 2]
 
 
 def test_heads_that_form_no_groups():
