@@ -5,12 +5,13 @@ An operator of the source is left as it is, unless it is dead, or shapes are bei
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from onnxc.ir.builder import Builder
 from onnxc.ir.dtypes import INT64
 from onnxc.ir.expr import Expr
 from onnxc.ir.graph import Module, Op, Origin, Region, Value
+from onnxc.ir.inference.bounds import is_within, tighten
 from onnxc.ir.rewriter import Replacement, extend, remove_dead_code, rewrite, set_inputs
 from onnxc.ir.types import TensorType
 from onnxc.passes.conversion.driver import convert
@@ -45,15 +46,24 @@ class _Cleaner:
         if may_change and all(value.const is not None for value in op.results):
             return Replacement.folding(op)
         if may_change and (value := simplified(op, self.target)):
-            return Replacement([], [value])
+            return self.replaced(op, [value])
         if (inputs := [value and self.shared(value) for value in op.inputs]) != op.inputs:
             set_inputs(op, inputs)
         keys = self.available.keys(op)
         if (earlier := self.available.find(op, keys)) is None:
             self.available.add(keys, op.outputs)
         elif op.synthetic:
-            return Replacement([], earlier)
+            return self.replaced(op, earlier)
         return None
+
+    def replaced(self, op: Op, values: Sequence[Value | None]) -> Replacement | None:
+        """Keeps the bounds that rules promised, since a user may be legal only by them."""
+        for old, new in zip(op.outputs, values):
+            if old and new and not is_within(new, old.bounds):
+                if self.available.is_nested:  # A promise inside a branch holds only if it runs.
+                    return None
+                tighten(new, old.bounds)
+        return Replacement([], values)
 
     def shared(self, value: Value) -> Value:
         """One value for all constants with the same data, unless the source told them apart."""

@@ -22,6 +22,10 @@ class Available:
         self._depth = 0
         self._twins: dict[Value, Value] = {}
 
+    @property
+    def is_nested(self) -> bool:
+        return self._depth > 0
+
     def mark(self) -> int:
         return len(self._results)
 

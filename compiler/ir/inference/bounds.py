@@ -31,6 +31,12 @@ def bounds_of(value: Value) -> Bounds | None:
     return value.bounds or (dtype.limits if dtype.is_integral else None)
 
 
+def is_within(value: Value, bounds: Bounds | None) -> bool:
+    if bounds is None or (known := bounds_of(value)) is None:
+        return bounds is None
+    return bool(bounds[0] <= known[0] and known[1] <= bounds[1])
+
+
 def tighten(value: Value, bounds: Bounds | None) -> None:
     """Adds to what is known."""
     if bounds is not None:
