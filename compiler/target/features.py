@@ -150,7 +150,8 @@ def inner_padding(op: Op) -> bool:
 
 def low_rank(op: Op) -> bool:
     """Data that arrives at run time with fewer than two axes, or fewer than the result."""
-    ranks = [len(value.shape or ()) for value in op.operands if not value.const]
+    table = op.operands[0] if op.kind == "Gather" else None  # It counts even as a constant.
+    ranks = [len(value.shape or ()) for value in op.operands if value is table or not value.const]
     needed = max(2, len(op.results[0].shape or ())) if op.kind in BROADCASTING else 2
     return min(ranks, default=needed) < needed
 
@@ -184,6 +185,13 @@ def constant_halves(op: Op) -> bool:
     return is_half and op.kind not in MOVES | {"Cast"} and constant_operands(op)
 
 
+def constant_rows(op: Op) -> bool:
+    """A Concat with a constant part, along the first axis."""
+    if op.kind != "Concat" or not any(value.const for value in op.operands):
+        return False
+    return op.attr("axis") in (0, -len(op.results[0].shape or ()))
+
+
 def strings(op: Op) -> bool:
     return any(value.dtype is STRING for value in op.operands)
 
@@ -198,10 +206,10 @@ def infinity(op: Op) -> bool:
 
 
 _ALL = (
-    all_axes, broadcasting, cast_chains, constant_halves, constant_operands, empty_tensors,
-    extra_outputs, idle_casts, implied_kernel, infinity, inner_axis, inner_padding, low_rank,
-    mixed_ranks, nan, negative_axes, negative_indices, negative_pads, scalars, scan_outputs,
-    several_axes, string_blocks, strings, to_bool, truncation, unsorted_axes, wrapping,
-    wrapping_cast_chains,
+    all_axes, broadcasting, cast_chains, constant_halves, constant_operands, constant_rows,
+    empty_tensors, extra_outputs, idle_casts, implied_kernel, infinity, inner_axis, inner_padding,
+    low_rank, mixed_ranks, nan, negative_axes, negative_indices, negative_pads, scalars,
+    scan_outputs, several_axes, string_blocks, strings, to_bool, truncation, unsorted_axes,
+    wrapping, wrapping_cast_chains,
 )  # fmt: skip
 FEATURES: dict[str, Callable[[Op], bool]] = {f.__name__.replace("_", "-"): f for f in _ALL}

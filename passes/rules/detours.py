@@ -124,6 +124,11 @@ def with_leading_axes(op: Match, b: Builder) -> Expr:
     elif op.kind in REDUCTIONS:
         require(x.rank == 1 and not op.attrs.get("noop_with_empty_axes"))
         lifted = b.op(op.kind, x.unsqueeze(0), [1])
+    elif op.kind == "Gather":
+        indices = op.inputs[1]
+        table = x.unsqueeze(1) if x.rank == 1 else x  # Its rows must stay where they are.
+        indices = indices.unsqueeze(*range(2 - indices.rank))
+        lifted = op.again(table, indices, axis=x.axis(op.attrs["axis"]))
     elif op.kind == "MatMul":
         y = op.inputs[1]
         lifted = op.again(
@@ -142,6 +147,11 @@ def squeezed_afterwards(op: Match, b: Builder) -> Expr:
     require(not op.attrs["keepdims"] and op.target.limits_attribute(op.kind, "keepdims"))
     kept = op.again(*op.operands, keepdims=1)
     return kept.reshape(*(op.result.length(axis) for axis in range(op.result.rank)))
+
+
+@detours("constant-rows")
+def behind_a_leading_axis(op: Match, b: Builder) -> Expr:
+    return b.Concat(*(x.unsqueeze(0) for x in op.inputs), axis=1).squeeze(0)
 
 
 @detours("mixed-ranks")

@@ -160,12 +160,15 @@ def test_a_missing_kernel_is_named():
         ("truncation", "int32[N]", "Cast<to=6>(x)", [-2.5, -0.5, 0.5, 7]),
         ("all-axes", "float[1]", "ReduceMax(x)", [1, 2]),
         ("low-rank", "float[N]", "Add(x, x)", [1, 2]),
+        ("low-rank", "float[2]", "Gather(x, i)", [1, 2, 3]),
+        ("constant-rows", "float[4]", "Concat<axis=0>(c, x)", [1, 2, 3]),
         ("negative-indices", "float[2]", "Gather(x, i)", [1, 2, 3]),
         ("negative-pads", "float[M]", 'Pad<mode="edge">(x, i)', [1, 2, 3]),
     ],
 )
 def test_detours_keep_the_result(target, feature, signature, node, x):
-    text = f"(float[{len(x)}] x) => ({signature} y) <int64[2] i = {{-1,2}}> {{ y = {node} }}"
+    text = f"""(float[{len(x)}] x) => ({signature} y)
+        <int64[2] i = {{-1,2}}, float[1] c = {{7}}> {{ y = {node} }}"""
     oracle = run_reference if feature in ("nan", "infinity") else run
     kind = node.partition("(")[0].partition("<")[0]
     path = target(f'[operators.{kind}]\navoid = ["{feature}"]')
@@ -173,6 +176,13 @@ def test_detours_keep_the_result(target, feature, signature, node, x):
         text, {"x": x}, targets=[13], target_file=path, oracle=oracle, rtol=1e-6, atol=1e-30
     )
     assert result.model != onnxc.compile(parse(text), 13).model
+
+
+def test_indices_stay_known_to_be_positive_when_their_reshapes_cancel():
+    text = """(float[1,5] x, int64[1,2] i, float[1,2] u) => (float[1,5] y) {
+        y = ScatterElements<axis=1>(x, i, u) }"""
+    feed = {"x": [[1, 2, 3, 4, 5]], "i": [[1, -2]], "u": [[8, 9]]}
+    check(text, feed, want=[[[[1, 8, 3, 9, 5]]]], targets=[11], runtime="opencv-4.7")
 
 
 def test_integers_as_floats_is_an_assumption():
