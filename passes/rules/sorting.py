@@ -201,7 +201,10 @@ def runs_of_the_sorted(op: Match, b: Builder) -> list[Expr]:
     order = ascending_order(items) if x.rank == 1 else _lexical_order(items)
 
     places, items = b.iota(size), items.take(order)
-    differs = items != items.take(b.Max(places - 1, 0))
+    previous = items.take(b.Max(places - 1, 0))
+    differs = items != previous
+    if may_be_nan(op, x):  # All NaNs are one value, as in numpy.
+        differs = differs & ~(b.IsNaN(items) & b.IsNaN(previous))
     is_first = (places == 0) | (differs if x.rank == 1 else differs.cast(FLOAT).sum(1) > 0)
     starts = true_positions(is_first)
     firsts, counts = order.take(starts), b.vector(starts, size).slice(0, 1) - starts

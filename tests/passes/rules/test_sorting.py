@@ -55,6 +55,12 @@ def test_unique_elements(is_sorted):
     check(unique("int64", "N,M", "U", f"sorted={is_sorted}"), *feeds, targets=[10, 7])
 
 
+def test_unique_counts_every_nan_as_the_same():
+    want = [[[1, 2, np.nan], [2, 1, 0], [2, 1, 0, 2, 1], [1, 2, 2]]]
+    feed = {"x": [np.nan, 2, 1, np.nan, 2]}
+    check(unique("float", "N", "U", "sorted=1"), feed, want=want, targets=[10, 7])
+
+
 @pytest.mark.parametrize("shape", ["N,M", "3,5"])
 def test_unique_columns_are_in_lexical_order(shape):
     x = [[1, 1, 0, 1, 1], [2, 2, 9, 1, 2], [4, 3, 9, 9, 4]]
