@@ -54,9 +54,12 @@ def _mapping(op: Match) -> _Mapping:
     keys, values = _listed(op, "keys"), _listed(op, "values")
     if len(keys) != len(values):
         raise MalformedError(f"it has {len(keys)} keys and {len(values)} values")
-    keys, places = np.unique(keys[::-1], return_index=True)  # Of equal keys, the last counts.
+    # Of equal keys the last counts. Version 2 leaves that open, and onnxruntime takes the first.
+    if op.raw.version > 2:
+        keys, values = keys[::-1], values[::-1]
+    keys, places = np.unique(keys, return_index=True)
     default = np.array([_default(op, DType.of(values.dtype))], values.dtype)
-    return _Mapping(keys, np.concatenate([values[::-1][places], default]))
+    return _Mapping(keys, np.concatenate([values[places], default]))
 
 
 def _only(op: Match, **attrs: Any) -> Revision:

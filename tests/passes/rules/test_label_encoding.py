@@ -15,6 +15,11 @@ def test_the_last_of_equal_keys_counts():
     assert operators(result.model) == ["LabelEncoder"]
 
 
+def test_before_version_4_the_first_of_equal_keys_counts():
+    model = encoder("int64", "int64", "keys_int64s=[1,2,1], values_int64s=[5,6,7]", version=2)
+    check(model, {"x": [[1, 2, 3]]}, targets=[9, 7])
+
+
 @pytest.mark.parametrize("kind", ["float", "double"])
 def test_nan_is_a_key(kind):
     attrs = f'keys_tensor={kind}[3] {{nan, 0.1, -inf}}, values_strings=["n","t","i"]'
