@@ -62,9 +62,7 @@ def without_stop_words(op: Match, b: Builder) -> Expr:
         keeps_case and (op.attrs["is_case_sensitive"] or not words),
         "no other operator can change or ignore the case of a string",
     )
-    if not words:
-        return x
-    kept = b.Compress(x.flatten(), ~_is_among(x.flatten(), words))
+    kept = b.Compress(x.flatten(), ~_is_among(x.flatten(), words)) if words else x.flatten()
     # If no word is left, one empty string takes their place.
     padded = b.concat([kept, b.constant([""], STRING)], 0).take(b.iota(b.Max(kept.dim(0), 1)))
     return padded.unsqueeze(*range(x.rank - 1))

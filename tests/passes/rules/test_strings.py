@@ -30,6 +30,11 @@ def test_stop_words_may_leave_one_empty_string():
     check(text, WORDS, {"x": [["dog"]]}, want=want, targets=[9, 7])
 
 
+def test_no_words_become_one_empty_string():
+    want = [[WORDS["x"]], [[[""]]]]
+    check(unary("StringNormalizer(x)"), WORDS, {"x": [[]]}, want=want, targets=[9, 7])
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
