@@ -70,9 +70,13 @@ def _without_dilations(op: Match) -> dict[str, object]:
     return {"dilations": None}
 
 
+def _skips_elements(op: Match) -> bool:
+    """SAME then asks for negative padding, which only some kernels take."""
+    return is_same_padded(op) and any(each.stride > each.span for each in windows(op))
+
+
 @lowers("AveragePool LpPool MaxPool", 22)
 @lowers("AveragePool MaxPool", 11)
-@lowers("MaxPool", 12)
 def no_window_to_drop(op: Match, b: Builder) -> Revision:
     """Before version 22, runtimes disagree on a last window that starts in the padding."""
     if op.attrs["ceil_mode"] and any(each.after + each.stride > each.span for each in windows(op)):
@@ -80,10 +84,16 @@ def no_window_to_drop(op: Match, b: Builder) -> Revision:
     return op.revised()
 
 
+@lowers("MaxPool", 12)
+def no_element_skipped(op: Match, b: Builder) -> Revision:
+    require(not _skips_elements(op))
+    return no_window_to_drop(op, b)
+
+
 @lowers("AveragePool", 19)
 def undilated_average(op: Match, b: Builder) -> Revision:
-    """Older kernels count what `ceil_mode` adds, and reject SAME if it skips elements."""
-    require(not is_same_padded(op) or all(each.stride <= each.span for each in windows(op)))
+    """Older kernels count what `ceil_mode` adds."""
+    require(not _skips_elements(op))
     rounding = _without_ceil_mode(op) if op.attrs["count_include_pad"] else {}
     return op.revised(None, **no_window_to_drop(op, b).attrs | rounding, **_without_dilations(op))
 

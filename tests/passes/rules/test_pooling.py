@@ -59,6 +59,12 @@ def test_same_padding_with_strides_that_skip(padding):
     check(text, *IMAGES, opset=22, targets=[17, 7], **CLOSE)
 
 
+@pytest.mark.parametrize("padding", ["SAME_UPPER", "SAME_LOWER"])
+def test_integer_maxima_with_strides_that_skip(padding):
+    attributes = f'kernel_shape=[2,1], strides=[1,4], auto_pad="{padding}"'
+    check(pool("MaxPool", attributes, dtype="int8"), {"x": IMAGES[0]["x"] * 20}, targets=[11, 7])
+
+
 def test_padding_never_wins_a_maximum():
     text = pool("MaxPool", "kernel_shape=[2,2], dilations=[2,2], pads=[1,1,1,1]", dtype="int8")
     check(text, {"x": -128 + np.arange(32).reshape(1, 2, 4, 4)}, targets=[11, 7])
