@@ -214,10 +214,12 @@ class _Lifter:
             node.doc_string,
             tuple((each.key, each.value) for each in node.metadata_props),
         )
+        # Split counts even its blank outputs, and BatchNormalization has only one or all of them.
+        needs_all = kind == "Split" or (kind == "BatchNormalization" and any(names[1:]))
         schema = None
         if domain in ("", ML):
             arguments.pop("consumed_inputs", None)  # A hint to the runtimes of 2017.
-            while names and not names[-1] and kind != "Split":
+            while names and not names[-1] and not needs_all:
                 names.pop()
             schema = self.schema(origin, scope.opsets[domain], arguments, inputs, len(names))
         attrs, regions = {}, {}
@@ -227,7 +229,7 @@ class _Lifter:
             else:
                 attrs[name] = self.attribute(proto, name, schema, user)
         outputs = [
-            Value() if name or (schema and not schema.output(index).optional) else None
+            Value() if name or needs_all or (schema and not schema.output(index).optional) else None
             for index, name in enumerate(names)
         ]
         origin = origin._replace(operator=repr(schema)) if schema else origin

@@ -1,7 +1,9 @@
 import numpy as np
+import onnx
 import pytest
 
-from harness import check, noise, operators, refusal
+import onnxc
+from harness import check, noise, operators, parse, refusal
 
 PARAMETERS = {"s": [2, -1, 0.5], "b": [1, 0, 3], "m": [0.5, -2, 0], "v": [1, 4, 0.25]}
 CLOSE = {"rtol": 1e-5, "atol": 1e-5}
@@ -50,6 +52,18 @@ def test_training_far_from_zero(opset, attrs, outputs, targets):
     running = np.array([PARAMETERS["m"], PARAMETERS["v"]]) * 0.75 + np.array([mean, variance]) / 4
     text, feed = model(attrs, outputs=outputs), {"x": x, **PARAMETERS}
     check(text, feed, opset=opset, targets=targets, want=[[y, *running, mean]], **CLOSE)
+
+
+@pytest.mark.parametrize("opset", [9, 15])
+def test_training_may_leave_its_last_outputs_blank(opset):
+    attrs, blanks = ("<training_mode=1>", 1) if opset == 15 else ("", 3)
+    source, x = parse(model(attrs, outputs="y, rm"), opset), noise(2, 3, 4)
+    source.graph.node[0].output.extend([""] * blanks)
+    onnx.checker.check_model(onnxc.compile(source, opset).model, full_check=True)
+    mean, variance = x.mean((0, 2)), x.var((0, 2))
+    y = normalized(x, PARAMETERS["s"], PARAMETERS["b"], mean, variance)
+    want = [[y, np.multiply(PARAMETERS["m"], 0.9) + mean / 10]]
+    check(source, {"x": x, **PARAMETERS}, want=want, targets=[14 if opset == 9 else 7], **CLOSE)
 
 
 def test_saved_variance_is_not_guessed():
