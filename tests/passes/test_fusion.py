@@ -38,9 +38,10 @@ def test_decompositions_fuse_again(tmp_path, node, fused, target):
 
 
 @needs_current_kernels
-def test_attention_becomes_two_products_and_a_softmax(tmp_path):
+@pytest.mark.parametrize("target", [16, 13, 11, 9])
+def test_attention_becomes_two_products_and_a_softmax(tmp_path, target):
     """Its scale and its transpose go into the first product."""
     text = """(float[2,2,5,4] q, float[2,2,5,4] k, float[2,2,5,4] v) => (float[2,2,5,4] y) {
         y = Attention(q, k, v) }"""
-    model = onnxc.compile(parse(text, 23), 13).model
+    model = onnxc.compile(parse(text, 23), target).model
     assert optimized(model, tmp_path) == ["FusedMatMul", "Softmax", "MatMul"]
