@@ -24,7 +24,7 @@ import numpy as np
 import onnx
 
 from onnxc.ir.dtypes import Array, DType
-from onnxc.ir.schemas import OLDEST_TARGET, Schema
+from onnxc.ir.schemas import Schema
 from onnxc.ir.traits import BROADCASTING, RANDOM
 from onnxc.target import release_of
 from onnxc.target.features import FEATURES
@@ -57,6 +57,8 @@ class Prober:
 
     def run(self, release: str, batch: Iterable[Sample | Quirk]) -> None:
         todo = [each for each in batch if (release, each) not in self.outputs]
+        if not todo:
+            return
         jobs = [
             (
                 each.model(OPSETS[release]).SerializeToString(),
@@ -107,12 +109,7 @@ class Prober:
         self.drop_failing_combinations(release, entries)
         for quirk in self.quirks(release):
             for schema, entry in entries.items():
-                is_meant = max(schema.version, OLDEST_TARGET) >= quirk.opset
-                if (
-                    is_meant
-                    and schema.kind in quirk.kinds.split()
-                    and quirk.feature not in entry.avoid
-                ):
+                if quirk.concerns(schema) and quirk.feature not in entry.avoid:
                     entry.avoid.append(quirk.feature)
         return {schema: entry for schema, entry in entries.items() if MISSING not in entry.avoid}
 
@@ -201,7 +198,10 @@ class Prober:
             and all(each.dtype(variable) in (None, *found) for variable, found in types.items())
         ]
         good += [each for _, _, each in varied if self.works(release, each)][:1]
+        quirks = [each for each in self.quirks(release) if each.concerns(schema)]
         for sample in bad:
+            if any(each.explains(sample.op()) for each in quirks):
+                continue
             if not explain(entry, sample.op(), [each.op() for each in good]):
                 print(f"  {schema} counts as missing: {sample.name}: {self.why(release, sample)}")
                 return None

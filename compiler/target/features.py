@@ -16,6 +16,8 @@ from onnxc.ir.traits import BROADCASTING, MOVES, REDUCTIONS
 INDEXING = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
 UNLESS_FINITE = ("nan", "infinity")
 """These do not arise under `--assume-finite`."""
+VECTOR_LANES = 16
+"""The floats in one vector of AVX-512."""
 
 
 def _axes(op: Op) -> list[int]:
@@ -93,6 +95,17 @@ def idle_casts(op: Op) -> bool:
 
 def implied_kernel(op: Op) -> bool:
     return op.kind in ("Conv", "ConvTranspose") and op.attr("kernel_shape") is None
+
+
+def ragged_channels(op: Op) -> bool:
+    """A window over several axes, on channels that may not fill whole vectors of floats."""
+    if op.kind not in ("AveragePool", "Conv", "MaxPool"):
+        return False
+    shapes = (op.operands[0].shape, op.results[0].shape)
+    if any(shape and len(shape) == 3 for shape in shapes):
+        return False
+    counts = [shape and shape[1] for shape in shapes]
+    return not all(isinstance(count, int) and count % VECTOR_LANES == 0 for count in counts)
 
 
 def string_blocks(op: Op) -> bool:
@@ -208,8 +221,8 @@ def infinity(op: Op) -> bool:
 _ALL = (
     all_axes, broadcasting, cast_chains, constant_halves, constant_operands, constant_rows,
     empty_tensors, extra_outputs, idle_casts, implied_kernel, infinity, inner_axis, inner_padding,
-    low_rank, mixed_ranks, nan, negative_axes, negative_indices, negative_pads, scalars,
-    scan_outputs, several_axes, string_blocks, strings, to_bool, truncation, unsorted_axes,
+    low_rank, mixed_ranks, nan, negative_axes, negative_indices, negative_pads, ragged_channels,
+    scalars, scan_outputs, several_axes, string_blocks, strings, to_bool, truncation, unsorted_axes,
     wrapping, wrapping_cast_chains,
 )  # fmt: skip
 FEATURES: dict[str, Callable[[Op], bool]] = {f.__name__.replace("_", "-"): f for f in _ALL}

@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 import onnx.parser
 
+from onnxc.ir.graph import Op
+from onnxc.ir.schemas import OLDEST_TARGET, Schema
+from onnxc.target.features import FEATURES
+
 MISSING = "missing"
 """In place of a feature: the kernel counts as missing altogether."""
 
@@ -30,6 +34,13 @@ class Quirk:
         ir_version = 3 if self.opset < 9 else 4
         header = f'<ir_version: {ir_version}, opset_import: ["": {self.opset}]>'
         return onnx.parser.parse_model(f"{header} g {self.graph}")
+
+    def concerns(self, schema: Schema) -> bool:
+        is_new_enough = max(schema.version, OLDEST_TARGET) >= self.opset
+        return is_new_enough and schema.kind in self.kinds.split()
+
+    def explains(self, failing: Op) -> bool:
+        return self.feature != MISSING and FEATURES[self.feature](failing)
 
 
 QUIRKS = (
@@ -194,5 +205,20 @@ QUIRKS = (
         {"x": np.float32([1, 2])},
         np.float32([1, 2]),
         opset=13,
+    ),
+    Quirk(  # Where the norm is zero, the result keeps what its buffer held before.
+        MISSING,
+        "LpNormalization",
+        """(float[2,2] x) => (float[2,2] y) {
+            a = Exp(x)  b = Neg(a)  zeros = Add(a, b)  n = LpNormalization(zeros)  y = Neg(n) }""",
+        {"x": np.ones((2, 2), "f")},
+        np.zeros((2, 2), "f"),
+    ),
+    Quirk(  # It shows only on a processor with AVX-512.
+        "ragged-channels",
+        "AveragePool Conv MaxPool",
+        "(float[1,1,5,5] x, float[1,1,3,3] w) => (float[1,1,3,3] y) { y = Conv(x, w) }",
+        {"x": np.ones((1, 1, 5, 5), "f"), "w": np.ones((1, 1, 3, 3), "f")},
+        np.full((1, 1, 3, 3), 9, "f"),
     ),
 )

@@ -23,6 +23,7 @@ from onnxc.ir import traits
 from onnxc.ir.dtypes import BOOL, FLOAT, STRING, Array, DType
 from onnxc.ir.graph import Op
 from onnxc.ir.schemas import OLDEST_TARGET, TENSOR_DTYPES, Schema, history, schema_at
+from onnxc.target.features import VECTOR_LANES, ragged_channels
 
 NUMPY_DTYPES = [each for each in DType if 0 < each < DType.COMPLEX64]
 _EXACT = (
@@ -120,7 +121,18 @@ def base_samples() -> dict[Schema, list[Sample]]:
             for schema in history(node.op_type):
                 if sample := _stepped(name, model, data, outputs, schema):
                     found[schema].append(sample)
+                    if ragged_channels(sample.op()):
+                        found[schema].append(_on_whole_vectors(sample))
     return found
+
+
+def _on_whole_vectors(sample: Sample) -> Sample:
+    """ONNX's tests of convolutions and pools have too few channels to reach the vector code."""
+    data = dict(sample.data)
+    for name, axes in zip(sample.node.input, [(1,), (0, 1), (0,)]):  # Data, weights and bias.
+        repeats = [VECTOR_LANES if axis in axes else 1 for axis in range(data[name].ndim)]
+        data[name] = np.tile(data[name], repeats)
+    return replace(sample, data=data, want=None)
 
 
 def _array(value: Any) -> Any:

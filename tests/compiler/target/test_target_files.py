@@ -178,6 +178,34 @@ def test_detours_keep_the_result(target, feature, signature, node, x):
     assert result.model != onnxc.compile(parse(text), 13).model
 
 
+@pytest.mark.parametrize(
+    ("node", "x", "w", "stays"),
+    [
+        ("Conv(x, w)", [1, 16, 5, 5], [32, 16, 3, 3], T),
+        ("Conv(x, w)", [1, 3, 5], [2, 3, 3], T),
+        ("Conv(x, w)", [1, 20, 5, 5], [16, 20, 3, 3], F),
+        ("Conv(x, w)", [1, 16, 5, 5], [8, 16, 3, 3], F),
+        ("MaxPool<kernel_shape=[2,2]>(x)", [1, 32, 5, 5], [1], T),
+        ("MaxPool<kernel_shape=[2,2]>(x)", [1, 3, 5, 5], [1], F),
+        ("AveragePool<kernel_shape=[2,2,2]>(x)", [1, 3, 4, 4, 4], [1], F),
+    ],
+)
+def test_ragged_channels_stay_out_of_kernels_that_overrun_them(node, x, w, stays):
+    axes = ",".join("?" * len(x))
+    text = f"""(float{x} x, float{w} w) => (float[{axes}] y) {{
+        v = {node}  s = ReduceMax<keepdims=0>(w)  y = Add(v, s) }}"""
+    feed = {"x": noise(*x), "w": noise(*w)}
+    result = check(text, feed, targets=[8], runtime="onnxruntime-0.1.4", rtol=1e-4, atol=1e-4)
+    assert bool({"AveragePool", "Conv", "MaxPool"} & set(operators(result.model))) == stays
+
+
+def test_a_kernel_that_leaves_zero_rows_unwritten_is_replaced():
+    text = "(float[2,2] x) => (float[2,2] y) { y = LpNormalization<p=1>(x) }"
+    feed, want = {"x": [[0, 0], [1, 3]]}, [[[[0, 0], [0.25, 0.75]]]]
+    result = check(text, feed, want=want, targets=[11], runtime="onnxruntime-1.2.0")
+    assert "LpNormalization" not in operators(result.model)
+
+
 def test_indices_stay_known_to_be_positive_when_their_reshapes_cancel():
     text = """(float[1,5] x, int64[1,2] i, float[1,2] u) => (float[1,5] y) {
         y = ScatterElements<axis=1>(x, i, u) }"""
