@@ -99,13 +99,16 @@ def implied_kernel(op: Op) -> bool:
 
 def ragged_channels(op: Op) -> bool:
     """A window over several axes, on channels that may not fill whole vectors of floats."""
-    if op.kind not in ("AveragePool", "Conv", "MaxPool"):
+    if op.kind not in ("AveragePool", "Conv", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"):
         return False
     shapes = (op.operands[0].shape, op.results[0].shape)
     if any(shape and len(shape) == 3 for shape in shapes):
         return False
     counts = [shape and shape[1] for shape in shapes]
-    return not all(isinstance(count, int) and count % VECTOR_LANES == 0 for count in counts)
+    groups = op.attr("group") or 1
+    is_depthwise = counts == [groups, groups]  # Then a vector runs across the groups.
+    step = VECTOR_LANES * (1 if is_depthwise else groups)
+    return not all(isinstance(count, int) and count % step == 0 for count in counts)
 
 
 def string_blocks(op: Op) -> bool:

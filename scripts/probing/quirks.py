@@ -216,7 +216,7 @@ QUIRKS = (
     ),
     Quirk(  # It shows only on a processor with AVX-512.
         "ragged-channels",
-        "AveragePool Conv MaxPool",
+        "AveragePool Conv GlobalAveragePool GlobalMaxPool MaxPool",
         "(float[1,1,5,5] x, float[1,1,3,3] w) => (float[1,1,3,3] y) { y = Conv(x, w) }",
         {"x": np.ones((1, 1, 5, 5), "f"), "w": np.ones((1, 1, 3, 3), "f")},
         np.full((1, 1, 3, 3), 9, "f"),

@@ -185,6 +185,10 @@ def test_detours_keep_the_result(target, feature, signature, node, x):
         ("Conv(x, w)", [1, 3, 5], [2, 3, 3], T),
         ("Conv(x, w)", [1, 20, 5, 5], [16, 20, 3, 3], F),
         ("Conv(x, w)", [1, 16, 5, 5], [8, 16, 3, 3], F),
+        ("Conv<group=16>(x, w)", [1, 16, 5, 5], [16, 1, 3, 3], T),
+        ("Conv<group=16>(x, w)", [1, 32, 5, 5], [32, 2, 3, 3], F),
+        ("GlobalAveragePool(x)", [1, 8, 5, 5], [1], F),
+        ("GlobalMaxPool(x)", [1, 8, 5, 5], [1], F),
         ("MaxPool<kernel_shape=[2,2]>(x)", [1, 32, 5, 5], [1], T),
         ("MaxPool<kernel_shape=[2,2]>(x)", [1, 3, 5, 5], [1], F),
         ("AveragePool<kernel_shape=[2,2,2]>(x)", [1, 3, 4, 4, 4], [1], F),
@@ -196,7 +200,7 @@ def test_ragged_channels_stay_out_of_kernels_that_overrun_them(node, x, w, stays
         v = {node}  s = ReduceMax<keepdims=0>(w)  y = Add(v, s) }}"""
     feed = {"x": noise(*x), "w": noise(*w)}
     result = check(text, feed, targets=[8], runtime="onnxruntime-0.1.4", rtol=1e-4, atol=1e-4)
-    assert bool({"AveragePool", "Conv", "MaxPool"} & set(operators(result.model))) == stays
+    assert any(kind.endswith(("Conv", "Pool")) for kind in operators(result.model)) == stays
 
 
 def test_a_kernel_that_leaves_zero_rows_unwritten_is_replaced():
