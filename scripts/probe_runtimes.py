@@ -57,8 +57,6 @@ class Prober:
 
     def run(self, release: str, batch: Iterable[Sample | Quirk]) -> None:
         todo = [each for each in batch if (release, each) not in self.outputs]
-        if not todo:
-            return
         jobs = [
             (
                 each.model(OPSETS[release]).SerializeToString(),
@@ -87,7 +85,7 @@ class Prober:
             return False
         return not known or sample.schema.kind in RANDOM or any(_agree(got, k) for k in known)
 
-    def table(self, release: str) -> dict[Schema, Entry]:
+    def table(self, release: str, quirks: list[Quirk]) -> dict[Schema, Entry]:
         schemas = [each for each in schemas_up_to(OPSETS[release]) if each in self.base]
         base = [sample for schema in schemas for sample in self.base[schema]]
         for each in (TODAY, release):
@@ -100,17 +98,15 @@ class Prober:
 
         entries = {}
         for schema in schemas_up_to(OPSETS[release]):
+            known = [each for each in quirks if each.concerns(schema)]
             if schema not in self.base:
                 entry = unsampled(schema)
             else:
-                entry = self.entry(release, schema, varied[schema], special[schema])
+                entry = self.entry(release, schema, varied[schema], special[schema], known)
             if entry is not None:
+                entry.avoid = list(dict.fromkeys(entry.avoid + [each.feature for each in known]))
                 entries[schema] = entry
         self.drop_failing_combinations(release, entries)
-        for quirk in self.quirks(release):
-            for schema, entry in entries.items():
-                if quirk.concerns(schema) and quirk.feature not in entry.avoid:
-                    entry.avoid.append(quirk.feature)
         return {schema: entry for schema, entry in entries.items() if MISSING not in entry.avoid}
 
     def drop_failing_combinations(self, release: str, entries: dict[Schema, Entry]) -> None:
@@ -162,6 +158,7 @@ class Prober:
         schema: Schema,
         varied: list[tuple[str, DType, Sample]],
         special: list[tuple[str, Sample]],
+        quirks: list[Quirk],
     ) -> Entry | None:
         entry = Entry(
             avoid=sorted({name for name, each in special if not self.works(release, each)})
@@ -198,11 +195,11 @@ class Prober:
             and all(each.dtype(variable) in (None, *found) for variable, found in types.items())
         ]
         good += [each for _, _, each in varied if self.works(release, each)][:1]
-        quirks = [each for each in self.quirks(release) if each.concerns(schema)]
         for sample in bad:
-            if any(each.explains(sample.op()) for each in quirks):
+            op = sample.op()
+            if any(each.explains(op) for each in quirks):
                 continue
-            if not explain(entry, sample.op(), [each.op() for each in good]):
+            if not explain(entry, op, [each.op() for each in good]):
                 print(f"  {schema} counts as missing: {sample.name}: {self.why(release, sample)}")
                 return None
         return entry
@@ -269,7 +266,8 @@ def main() -> None:
     prober = Prober(arguments.folder)
     for release in arguments.releases:
         print(release, flush=True)
-        write(release, prober.table(release), prober.quirks(release))
+        quirks = prober.quirks(release)
+        write(release, prober.table(release, quirks), quirks)
 
 
 if __name__ == "__main__":
