@@ -102,7 +102,7 @@ def ragged_channels(op: Op) -> bool:
     if op.kind not in ("AveragePool", "Conv", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"):
         return False
     shapes = (op.operands[0].shape, op.results[0].shape)
-    if any(shape and len(shape) == 3 for shape in shapes):
+    if any(shape is not None and len(shape) < 4 for shape in shapes):
         return False
     counts = [shape and shape[1] for shape in shapes]
     groups = op.attr("group") or 1

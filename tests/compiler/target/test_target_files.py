@@ -203,6 +203,13 @@ def test_ragged_channels_stay_out_of_kernels_that_overrun_them(node, x, w, stays
     assert any(kind.endswith(("Conv", "Pool")) for kind in operators(result.model)) == stays
 
 
+@pytest.mark.parametrize("shape", [[4], [4, 3]])
+def test_a_global_pool_without_spatial_axes_has_no_ragged_channels(shape):
+    model = parse(f"(float{shape} x) => (float{shape} y) {{ y = GlobalMaxPool(x) }}", 13)
+    result = onnxc.compile(model, 8, runtime="onnxruntime-0.1.4")
+    assert operators(result.model) == ["GlobalMaxPool"]
+
+
 def test_a_kernel_that_leaves_zero_rows_unwritten_is_replaced():
     text = "(float[2,2] x) => (float[2,2] y) { y = LpNormalization<p=1>(x) }"
     feed, want = {"x": [[0, 0], [1, 3]]}, [[[[0, 0], [0.25, 0.75]]]]
