@@ -4,7 +4,7 @@ GRAPHS ?= 50000
 SEED ?= 1
 BIN := $(VENV)/bin
 
-.PHONY: example test lint typecheck fuzz operators benchmark
+.PHONY: example test lint typecheck links fuzz operators coverage benchmark
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -15,24 +15,31 @@ example: $(VENV)/installed
 	mkdir -p build
 	$(BIN)/onnxc docs/example.onnxtxt --target-opset 8 --check -o build/example.opset8.onnx
 
-test: $(VENV)/installed
-	$(BIN)/pytest --quiet --numprocesses=auto
+# Editors and analysers cannot follow pyproject.toml's package-dir, so lay the package out in links.
+links:
+	rm -rf build/links && mkdir -p build/links/onnxc
+	cd build/links/onnxc && ln -s ../../../compiler/* ../../../passes ../../../lowering .
 
-lint: $(VENV)/installed
+test: $(VENV)/installed links
+	$(BIN)/pytest --quiet --numprocesses=auto --every-rule
+
+lint: $(VENV)/installed links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	PYTHONPATH=build/links $(BIN)/lint-imports --no-cache --no-logo
 
-# mypy cannot follow pyproject.toml's package-dir, so lay the package out in links.
-typecheck: $(VENV)/installed
-	rm -rf build/typecheck && mkdir -p build/typecheck/onnxc
-	ln -s "$(CURDIR)"/compiler/* "$(CURDIR)"/passes "$(CURDIR)"/lowering build/typecheck/onnxc
+typecheck: $(VENV)/installed links
 	$(BIN)/mypy
+	$(BIN)/pyright
 
 fuzz: $(VENV)/installed
 	ONNXC_GRAPHS=$(GRAPHS) ONNXC_SEED=$(SEED) $(BIN)/pytest --numprocesses=auto -rP tests/test_random_graphs.py
 
 operators: $(VENV)/installed
 	$(BIN)/python scripts/document_operators.py
+
+coverage: $(VENV)/installed
+	$(BIN)/python scripts/measure_coverage.py
 
 benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py $(MODELS)

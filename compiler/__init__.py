@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from onnxc.diagnostics import CompileError, Diagnostic, OptionError
 
 if TYPE_CHECKING:
-    from onnxc.api import Result, compile, lift, lower, run_pass
-    from onnxc.checking import Check, check
+    from onnxc.api import Result, compile, explain, lift, lower, run_pass
+    from onnxc.checking.check import Check, check
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Result",
     "check",
     "compile",
+    "explain",
     "lift",
     "lower",
     "run_pass",
@@ -32,5 +33,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'onnxc' has no attribute '{name}'")
-    home = "onnxc.checking" if name in ("Check", "check") else "onnxc.api"
+    home = "onnxc.checking.check" if name in ("Check", "check") else "onnxc.api"
     return getattr(importlib.import_module(home), name)

@@ -15,5 +15,8 @@ SPARSE_BYTES = 512 * 2**20
 FOLDED_ELEMENTS = 2**20
 """A constant that a rule spells out, such as a table of indices."""
 
+WASTED_RULES = 4000
+"""Rules that the search for one operator may apply in vain before it gives up."""
+
 RANK = 64
 """Axes that inference tracks. A tensor with more counts as one of unknown rank."""

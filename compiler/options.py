@@ -7,14 +7,6 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-PASS_NAMES = (
-    "type-inference",
-    "scalar-promotion",
-    "comparison-legalization",
-    "opset-downgrade",
-    "clean-up",
-)
-
 
 @dataclass(frozen=True)
 class Options:

@@ -1,55 +1,74 @@
-"""The passes, and the order in which they run."""
+"""The passes, in the order in which they run."""
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
 
+from onnxc.diagnostics import OptionError
 from onnxc.ir.graph import Module
-from onnxc.ir.schemas import ML
-from onnxc.ir.verifier import VerificationError, verify
-from onnxc.options import PASS_NAMES, Options
-from onnxc.passes import (
-    clean_up,
-    comparison_legalization,
-    interface,
-    opset_downgrade,
-    scalar_promotion,
-    type_inference,
-)
-from onnxc.target import Target
+from onnxc.options import Options, suggestion
+from onnxc.passes.conversion.finishing import finish
+from onnxc.passes.conversion.opset_downgrade import make_legal
+from onnxc.passes.conversion.rule_book import CONVERSIONS
+from onnxc.passes.interface.inputs import prepare_inputs
+from onnxc.passes.repair.comparison_legalization import legalize_comparisons
+from onnxc.passes.repair.scalar_promotion import promote_scalars
+from onnxc.passes.rewriting.context import Context
+from onnxc.passes.simplify.clean_up import IDENTITIES, clean_up
+from onnxc.passes.type_inference import infer_types
 from onnxc.target.choosing import choose_target
 
-_MODULES = type_inference, scalar_promotion, comparison_legalization, opset_downgrade, clean_up
-PASSES: dict[str, Callable[[Module, Target], None]] = {
-    name: module.run for name, module in zip(PASS_NAMES, _MODULES, strict=True)
-}
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    run: Callable[[Context], None]
+    after_errors: bool = True
+    """Whether it still runs after an error, so that a refusal names all that is in the way."""
 
 
-def prepared_target(module: Module, options: Options) -> Target:
-    """The target that the options mean for this module, whose inputs are then made to fit."""
-    target = choose_target(options, module.opsets.get(""), module.opsets.get(ML))
-    interface.prepare(module, options, target)
-    return target
+INPUTS = Pass("inputs", prepare_inputs)
+TYPE_INFERENCE = Pass("type-inference", infer_types)
+FINISHING = Pass("finishing", finish, after_errors=False)
+PASSES = (
+    INPUTS,
+    TYPE_INFERENCE,
+    Pass("scalar-promotion", promote_scalars),
+    Pass("comparison-legalization", legalize_comparisons),
+    Pass("opset-downgrade", make_legal),
+    Pass("clean-up", clean_up, after_errors=False),
+    FINISHING,
+)
+RULE_SETS = (CONVERSIONS, IDENTITIES)
+
+Observer: TypeAlias = Callable[[str, Module], None]
+"""Is called after each pass, with its name."""
+
+
+def pass_named(name: str) -> Pass:
+    passes = {each.name: each for each in PASSES}
+    if name not in passes:
+        raise OptionError(f"there is no pass '{name}'{suggestion(name, passes)}")
+    return passes[name]
+
+
+def context_for(module: Module, options: Options, watched: str | None = None) -> Context:
+    return Context(module, options, choose_target(options, module.opsets), CONVERSIONS, watched)
 
 
 def run_passes(
-    module: Module, target: Target, after: Callable[[str, Module], None] = lambda *_: None
+    context: Context, passes: Iterable[Pass] = PASSES, after: Observer | None = None
 ) -> None:
-    """Every pass runs even after an error, so that a refusal names all that is in the way."""
     with without_garbage_collection():
-        for name, run in PASSES.items():
-            if name != "clean-up" or not module.log.has_errors:
-                run(module, target)
-                after(name, module)
-
-
-def verify_legal(module: Module, target: Target) -> None:
-    verify(module)
-    for op in module.graph.walk():
-        if not target.accepts(op):
-            raise VerificationError(f"{op!r} is not legal: {target.objection(op)}")
+        for each in passes:
+            if each.after_errors or not context.log.has_errors:
+                each.run(context)
+                if after:
+                    after(each.name, context.module)
 
 
 @contextmanager

@@ -15,8 +15,8 @@ from onnxc.diagnostics import Diagnostic
 from onnxc.ir.graph import Module
 
 if TYPE_CHECKING:
-    from onnxc.api import Result
-    from onnxc.checking import Check
+    from onnxc.checking.check import Check
+    from onnxc.compilation import Compilation
 
 FORMAT = 1
 
@@ -45,10 +45,11 @@ class Report:
         opset, ir_version = module.opsets.get(""), module.envelope.ir_version
         self.source = Side(self._source_path, opset, ir_version, _census(module))
 
-    def compiled(self, module: Module, result: Result) -> None:
-        self.diagnostics = result.diagnostics
+    def compiled(self, compilation: Compilation) -> None:
+        module, target = compilation.module, compilation.target
+        self.diagnostics = compilation.diagnostics
         if not module.log.has_errors:
-            self.output = Side(None, result.opset, result.ir_version, _census(module))
+            self.output = Side(None, target.opset, target.ir_version, _census(module))
 
     def checked(self, check: Check) -> None:
         self.check = check

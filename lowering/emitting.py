@@ -16,14 +16,13 @@ from onnxc.ir.dims import new_size
 from onnxc.ir.dtypes import STRING, DType
 from onnxc.ir.graph import Module, Op, Region, Value
 from onnxc.ir.protos import read_type, write_attribute, write_tensor, write_type
-from onnxc.ir.schemas import ML
+from onnxc.ir.schemas import Trait
 from onnxc.ir.tensors import Tensor
 from onnxc.ir.types import TensorType, Type, element_dtype
 from onnxc.lowering.naming import node_names, value_names
-from onnxc.target import Target
+from onnxc.target.legality import Target
 
 _LARGE = 1024
-_SHAPED_BY_DATA = ("ConstantOfShape", "Expand", "Pad", "Reshape", "Slice")
 _NODE_METADATA_SINCE = 10
 _UNLISTED_INITIALIZERS_SINCE = 4
 
@@ -57,13 +56,15 @@ def graphs_of(graph: GraphProto) -> Iterator[GraphProto]:
                 yield from graphs_of(attribute.g)
 
 
-def emit(module: Module, target: Target) -> Skeleton:
-    return _Emitter(module, target).skeleton()
+def emit(module: Module, target: Target, fill_sizes: bool) -> Skeleton:
+    """With `fill_sizes`, the source's notes on its values get the sizes that are now known."""
+    return _Emitter(module, target, fill_sizes).skeleton()
 
 
 class _Emitter:
-    def __init__(self, module: Module, target: Target) -> None:
-        self.module, self.target, self.tape = module, target, TapeBuilder()
+    def __init__(self, module: Module, target: Target, fill_sizes: bool) -> None:
+        self.module, self.target, self.fill_sizes = module, target, fill_sizes
+        self.tape = TapeBuilder()
         self.names, self.node_names = value_names(module), node_names(module)
         self.values = {value: onnx_ir.Value(name=name) for value, name in self.names.items()}
         self.lists_initializers = target.ir_version < _UNLISTED_INITIALIZERS_SINCE
@@ -107,7 +108,7 @@ class _Emitter:
     def noted(self, value: Value) -> ValueInfoProto:
         """The source's note on a value, with the sizes filled in once shapes have been fixed."""
         assert value.declared
-        type = value.type if self.target.folds_shapes else read_type(value.declared.type)
+        type = value.type if self.fill_sizes else read_type(value.declared.type)
         return _interface(self.names[value], type, value.declared)
 
     def subgraph(self, region: Region, graph: GraphProto) -> None:
@@ -130,8 +131,9 @@ class _Emitter:
 
     def node(self, op: Op, proto: NodeProto) -> None:
         if op.domain:
-            imported = self.target.ml_opset if op.domain == ML else self.module.opsets[op.domain]
-            self.domains[op.domain] = imported
+            self.domains[op.domain] = (
+                self.target.opsets.get(op.domain) or self.module.opsets[op.domain]
+            )
         outputs = [self.values[v] if v else onnx_ir.Value(name="") for v in op.outputs]
         self.tape.call_op(
             op.kind.rpartition(".")[2],
@@ -147,7 +149,7 @@ class _Emitter:
         proto.attribute.extend(_attribute(op, name) for name in op.attrs)
         for name, region in op.regions.items():
             self.subgraph(region, proto.attribute.add(name=name, type=AttributeProto.GRAPH).g)
-        if not op.synthetic:
+        if not op.is_from_rule:
             if op.origin.doc:
                 proto.doc_string = op.origin.doc
             if self.target.ir_version >= _NODE_METADATA_SINCE:
@@ -183,7 +185,7 @@ def _hides_its_rank(op: Op) -> bool:
     """Old runtimes lose the rank after a computed shape, and some then take it to be zero."""
     result = op.results[0]
     is_ranked = bool(result.dtype and result.shape)
-    return op.kind in _SHAPED_BY_DATA and is_ranked and result.static_shape is None
+    return op.has(Trait.SHAPED_BY_DATA) and is_ranked and result.static_shape is None
 
 
 def _still_holds(value: Value) -> bool:

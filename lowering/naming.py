@@ -45,7 +45,7 @@ def value_names(module: Module) -> dict[Value, str]:
 def node_names(module: Module) -> dict[Op, str]:
     """A node that a rule made is named after the source node that it helps to replace."""
     space, names = _Namespace(), {}
-    for op in sorted(module.graph.walk(), key=lambda op: op.synthetic):
-        wish = f"{op.origin.node[1]}/{op.kind}" if op.synthetic else op.origin.name
+    for op in sorted(module.graph.walk(), key=lambda op: op.is_from_rule):
+        wish = f"{op.origin.node[1]}/{op.kind}" if op.is_from_rule else op.origin.name
         names[op] = wish and space.claim(wish)
     return names

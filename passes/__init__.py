@@ -1,1 +1,1 @@
-"""The passes. Each takes a module and a target, changes the module, and logs to it."""
+"""The passes, and the drivers and rules that they run."""

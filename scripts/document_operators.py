@@ -17,8 +17,10 @@ from typing import Any
 import onnx
 
 import onnxc
-from onnxc.ir.schemas import ML, NEWEST_OPSET, OLDEST_TARGET, all_kinds, history
-from onnxc.passes.conversion import registry
+from onnxc.dialects.catalog import all_kinds, history
+from onnxc.dialects.onnx.opsets import ML, NEWEST_OPSET, OLDEST_TARGET
+from onnxc.passes.conversion.rule_book import CONVERSIONS
+from onnxc.passes.rewriting.rule import Role
 from probing.samples import frozen, operator_tests
 
 PAGE = Path(__file__).parents[1] / "docs/operators.md"
@@ -83,7 +85,6 @@ def conditions(rule: Callable[..., Any]) -> Iterator[str]:
 
 
 def page() -> str:
-    registry.load_rules()
     fixed, dynamic = defaultdict(list), defaultdict(list)
     for _, model, data, _ in operator_tests():
         kind = model.graph.node[0].op_type
@@ -91,12 +92,14 @@ def page() -> str:
         dynamic[kind].append(lowest(symbolic(model)))
     rows = []
     for kind in sorted(set(all_kinds()) - {"Constant"}, key=lambda k: (k.startswith(ML), k)):
-        formulas = [each.formula for each in registry.DECOMPOSITIONS.get(kind, ())]
+        formulas = [each.rule.function for each in CONVERSIONS.formulas(kind)]
         files = {each.__module__.removeprefix("onnxc.passes.rules.") for each in formulas}
-        steps = [step for (name, _), step in registry.STEPS_DOWN.items() if name == kind]
+        steps = [
+            s.function for key, s in CONVERSIONS.steps.items() if key[:2] == (Role.LOWER, kind)
+        ]
         said = sorted({text for rule in (*steps, *formulas) for text in conditions(rule)})
         versions = ", ".join(str(each.version) for each in history(kind))
-        homes = ", ".join(sorted(name.replace(".", "/") for name in files - {"detours"}))
+        homes = ", ".join(sorted(name.replace(".", "/") for name in files))
         cells = kind, versions, reach(fixed[kind]), reach(dynamic[kind]), homes, "; ".join(said)
         rows.append(f"| {' | '.join(cells)} |\n")
     return HEAD + "".join(rows)

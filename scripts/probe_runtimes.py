@@ -23,10 +23,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from onnxc.dialects.onnx.opsets import release_of
+from onnxc.dialects.onnx.traits import BROADCASTING, RANDOM
 from onnxc.ir.dtypes import Array, DType
 from onnxc.ir.schemas import Schema
-from onnxc.ir.traits import BROADCASTING, RANDOM
-from onnxc.target import release_of
 from onnxc.target.features import FEATURES
 from onnxc.target.files import FORMAT, SHIPPED
 from probing import samples, worker

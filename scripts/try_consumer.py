@@ -20,7 +20,7 @@ import numpy as np
 import onnxc
 from onnxc.checking.comparing import compare
 from onnxc.checking.loading import load_npz, save_npz
-from onnxc.ir.traits import RANDOM
+from onnxc.dialects.onnx.traits import RANDOM
 from probing import importers
 from probing.samples import frozen, operator_tests
 

@@ -18,6 +18,7 @@ SHARDS = 4
 IS_LONG = GRAPHS > 10_000
 
 
+@pytest.mark.random
 @pytest.mark.skipif(onnx.defs.onnx_opset_version() < NEWEST, reason="draws the newest opsets")
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_output_agrees_with_source_or_is_refused(shard):

@@ -12,9 +12,9 @@ from onnx import ModelProto, NodeProto, ValueInfoProto
 
 from onnxc.checking.loading import Feed, required_inputs
 from onnxc.checking.runners import NoKernelError, RunError, Runner, Values
+from onnxc.dialects.onnx.traits import RESHAPES
 from onnxc.ir.dtypes import BOOL, STRING, Array, DType
 from onnxc.ir.protos import read_type
-from onnxc.ir.traits import RESHAPES
 from onnxc.ir.types import OptionalType, SequenceType, TensorType, Type
 
 Style = Literal["varied", "positive", "ones", "zeros"]

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
 
-from onnxc.ir.traits import RANDOM
-from onnxc.lifting import Source
+from onnxc.dialects.onnx.traits import RANDOM
 from onnxc.lifting.ordering import nested, subgraphs
-from onnxc.lifting.reading import read
+from onnxc.lifting.reading import Source, read
 
 _SEED = 20
 

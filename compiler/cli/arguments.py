@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onnxc import __version__
-from onnxc.options import PASS_NAMES
 
 _EXIT_STATUS = """exit status:
   0  written            1  cannot be read, compiled or written    2  wrong usage
@@ -90,12 +89,12 @@ def _parser() -> argparse.ArgumentParser:
     flag("--emit", choices=("onnx", "ir"), default="onnx", help="ir: print the final IR instead")
     flag(
         "--print-after",
-        choices=PASS_NAMES,
         action="append",
         default=[],
         metavar="PASS",
-        help=f"print the IR to standard error after: {', '.join(PASS_NAMES)}",
+        help="print the IR to standard error after a pass, such as type-inference",
     )
+    flag("--explain", metavar="NODE", help="show the rules that were tried for a source node")
     flag("--dry-run", action="store_true", help="write nothing; list rewrites and blockers")
     flag("--strict", action="store_true", help="refuse a repair, approximation or assumption")
     flag("--report", metavar="FILE.json", help="write a report, also on failure; - for stdout")

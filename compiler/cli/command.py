@@ -9,10 +9,12 @@ from pathlib import Path
 
 from onnxc import api, progress
 from onnxc.cli.summary import dry_run_lines, summary_lines
+from onnxc.compilation import Compilation, lowest_opset
 from onnxc.diagnostics import CompileError, OptionError, failure, plain
 from onnxc.ir.graph import Module
 from onnxc.lowering.writing import write_text
 from onnxc.options import Options
+from onnxc.pipeline import pass_named
 from onnxc.report import Report
 
 WRITTEN, FAILED, USAGE, MISMATCH, NOT_CHECKED = range(5)
@@ -56,17 +58,22 @@ class _Command:
 
     def run(self) -> None:
         arguments, report = self.arguments, self.report
+        for name in arguments.print_after:
+            pass_named(name)
         module = api.lift(arguments.model)
         self.files += module.data_files
         if self.report_would_overwrite():
             raise OptionError(f"the report would overwrite {arguments.report}")
         report.read(module)
-        result = api.compile_module(module, self.options, self.print_after)
-        report.compiled(module, result)
+        compilation = Compilation.of(module, self.options, self.print_after, arguments.explain)
+        result = api.Result(compilation)
+        report.compiled(compilation)
+        if arguments.explain is not None:
+            _say("\n".join(compilation.context.explanation))
         if arguments.dry_run:
-            report.lowest_opset = api.lowest_opset(arguments.model, self.options)
+            report.lowest_opset = lowest_opset(arguments.model, self.options)
             self.tell(*dry_run_lines(report))
-        result._raise_errors()
+        compilation.raise_errors()
         self.tell(*(str(each) for each in result.diagnostics if each.severity == "warning"))
         if (arguments.check and not self.check(result)) or arguments.dry_run:
             return
@@ -75,12 +82,12 @@ class _Command:
             return
         path = arguments.output or _default_output(arguments.model, result.opset)
         self.files.append(path)
-        result._save(path, None, self.progress)
+        compilation.save(path, None, self.progress)
         report.written(path)
         self.tell(*summary_lines(report))
 
     def check(self, result: api.Result) -> bool:
-        from onnxc.checking import run_check
+        from onnxc.checking.check import run_check
 
         arguments = self.arguments
         tolerance = arguments.rtol, arguments.atol

@@ -1,4 +1,4 @@
-"""The two ways in which work on one operator ends early."""
+"""The ways in which work on one operator ends early."""
 
 from __future__ import annotations
 
@@ -22,6 +22,16 @@ class Decline(Exception):
         self, reason: str = "", *, shape_of: Value | None = None, value_of: Value | None = None
     ) -> None:
         self.reason, self.shape_of, self.value_of = reason, shape_of, value_of
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class NotExact(Decline):
+    """A rule would approximate or assume, and exact ones are still being looked for."""
+
+    def __str__(self) -> str:
+        return "it is not exact"
 
 
 def require(condition: object, reason: str = "") -> None:

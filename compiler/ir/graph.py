@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, final
 
 from onnxc.diagnostics import Log
 from onnxc.ir.dims import Dim
 from onnxc.ir.dtypes import UNDEFINED, DType
-from onnxc.ir.schemas import Formal, Schema
+from onnxc.ir.schemas import Formal, Schema, Trait
 from onnxc.ir.tensors import Tensor
 from onnxc.ir.types import OPEN, Shape, TensorType, Type
 
@@ -76,8 +77,6 @@ class Origin(NamedTuple):
     first_output: str = ""
     doc: str = ""
     metadata: tuple[tuple[str, str], ...] = ()
-    excused: tuple[str, ...] = ()
-    """Features that the target avoids, but whose wrong results the operators around it replace."""
 
     @property
     def node(self) -> tuple[str, str]:
@@ -85,15 +84,35 @@ class Origin(NamedTuple):
         return self.operator, self.name or self.first_output
 
 
-class Op:
-    """One operator at one version. An operator of an unknown domain has no schema.
+class Maker(Enum):
+    """Who made an operator."""
 
-    It is `synthetic` if a rule made it, and `repaired` if it is a source operator with new types.
-    """
+    SOURCE = auto()
+    REPAIR = auto()
+    """It is the source's, with operands of other types."""
+    RULE = auto()
+
+
+class Promises(NamedTuple):
+    """What the maker of an operator knows, and inference cannot."""
+
+    excused: tuple[str, ...] = ()
+    """Features that the target avoids, but whose wrong results the operators around it replace."""
+    separates: bool = False
+    """It is a copy that gives a region a result of its own, so it is neither dropped nor shared."""
+    lossless: bool = False
+    """It is a conversion that changes no value."""
+
+
+NO_PROMISES = Promises()
+
+
+class Op:
+    """One operator at one version. An operator that no dialect knows has no schema."""
 
     __slots__ = (
-        *("attrs", "domain", "inputs", "kind", "origin"),
-        *("outputs", "regions", "repaired", "schema", "synthetic"),
+        *("attrs", "domain", "inputs", "kind", "maker"),
+        *("origin", "outputs", "promises", "regions", "schema"),
     )
 
     def __init__(
@@ -104,17 +123,38 @@ class Op:
         attrs: dict[str, Any],
         origin: Origin,
         regions: dict[str, Region] | None = None,
-        synthetic: bool = True,
+        maker: Maker = Maker.RULE,
+        promises: Promises = NO_PROMISES,
     ) -> None:
         self.schema = kind if isinstance(kind, Schema) else None
         self.kind = kind.kind if isinstance(kind, Schema) else kind
         self.domain = kind.domain if isinstance(kind, Schema) else kind.rpartition(".")[0]
         self.inputs, self.outputs, self.attrs = list(inputs), list(outputs), attrs
-        self.origin, self.regions, self.synthetic = origin, regions or {}, synthetic
-        self.repaired = False
+        self.origin, self.regions = origin, regions or {}
+        self.maker, self.promises = maker, promises
         required = self.schema.input_counts.start if self.schema else len(self.inputs)
         while len(self.inputs) > required and self.inputs[-1] is None:
             self.inputs.pop()
+
+    def like(
+        self,
+        inputs: Sequence[Value | None],
+        outputs: Sequence[Value | None],
+        schema: Schema | None = None,
+        attrs: dict[str, Any] | None = None,
+    ) -> Op:
+        """A detached operator that stands for this one, on other values or at another version."""
+        kind, attrs = schema or self.schema or self.kind, self.attrs if attrs is None else attrs
+        return Op(
+            kind, inputs, outputs, attrs, self.origin, self.regions, self.maker, self.promises
+        )
+
+    def has(self, trait: Trait) -> bool:
+        return self.schema is not None and trait in self.schema.traits
+
+    @property
+    def is_from_rule(self) -> bool:
+        return self.maker is Maker.RULE
 
     @property
     def version(self) -> int:

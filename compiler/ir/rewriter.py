@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from onnxc.ir.graph import Op, Region, Value
+from onnxc.ir.schemas import Trait
 
 
 class Replacement(NamedTuple):
@@ -13,11 +14,6 @@ class Replacement(NamedTuple):
 
     ops: list[Op]
     values: Sequence[Value | None]
-
-    @staticmethod
-    def folding(op: Op) -> Replacement:
-        """Constants for an operator whose results are all known."""
-        return Replacement([], [v and v.const and Value.constant(v.const) for v in op.outputs])
 
 
 def attach(op: Op) -> None:
@@ -56,10 +52,15 @@ def redirect(old: Value, new: Value) -> None:
         new.name, new.declared = old.name, old.declared
 
 
-def rewrite(region: Region, visit: Callable[[Op], Replacement | None]) -> None:
-    """Visits the region's own operators in order, and splices in each replacement."""
+def rewrite(region: Region, visit: Callable[[Op], Replacement | None], again: bool = False) -> None:
+    """Visits the region's own operators in order, and splices in each replacement.
+
+    With `again`, the operators of a replacement are visited in their turn.
+    """
     ops: list[Op] = []
-    for op in region.ops:
+    pending = region.ops[::-1]
+    while pending:
+        op = pending.pop()
         replacement = visit(op)
         if replacement is None:
             ops.append(op)
@@ -67,7 +68,10 @@ def rewrite(region: Region, visit: Callable[[Op], Replacement | None]) -> None:
         detach(op)
         for each in replacement.ops:
             attach(each)
-        ops += replacement.ops
+        if again:
+            pending += reversed(replacement.ops)
+        else:
+            ops += replacement.ops
         for old, new in zip(op.outputs, replacement.values):
             if old is not None and new is not None and new is not old:
                 redirect(old, new)
@@ -92,3 +96,14 @@ def remove_dead_code(region: Region) -> None:
         else:
             detach(op)
     region.ops = live[::-1]
+
+
+def drop_unused_outputs(op: Op) -> None:
+    """Leaves out the optional outputs that nobody reads."""
+    if op.schema is None or op.has(Trait.COUNTS_OUTPUTS):
+        return
+    for index, value in enumerate(op.outputs):
+        if value and not value.uses and op.schema.output(index).optional:
+            op.outputs[index] = None
+    while op.outputs[-1] is None:
+        op.outputs.pop()

@@ -1,23 +1,40 @@
-"""ONNX's operator schemas, read once and kept in a form that is cheap to ask."""
+"""The signature of one version of one operator, as plain data."""
 
 from __future__ import annotations
 
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import onnx
-from onnx.defs import OpSchema
 
 from onnxc.ir.dtypes import DType
-from onnxc.ir.protos import read_attribute
 
-ML = "ai.onnx.ml"
-OLDEST_TARGET = 7
-NEWEST_REVIEWED = 29
-NEWEST_OPSET = min(NEWEST_REVIEWED, onnx.defs.onnx_opset_version())
-NEWEST_ML_OPSET = 5
+if TYPE_CHECKING:
+    from onnxc.ir.dialect import Dialect
 
 TENSOR_DTYPES = {f"tensor({dtype})": dtype for dtype in DType}
+
+
+class Trait(Enum):
+    """What the drivers, lifting and lowering must know about an operator. Its dialect says so."""
+
+    RANDOM = auto()
+    """Each run of it gives other results, so it is never merged with its like."""
+    CONVERTS = auto()
+    """It changes its operand's element type, and nothing else."""
+    TYPE_BOUND = auto()
+    """The operand's type decides more than the precision of its result."""
+    CONSTRUCTS = auto()
+    """It makes a value that its users can look through, so it may serve as a bridge."""
+    COUNTS_OUTPUTS = auto()
+    """The number of its outputs, read or not, is part of its meaning."""
+    SHAPE_ARITHMETIC = auto()
+    """Its result follows from shapes alone."""
+    SHAPED_BY_DATA = auto()
+    """The shape of its result depends on the numbers in an operand."""
 
 
 class Formal(NamedTuple):
@@ -26,9 +43,9 @@ class Formal(NamedTuple):
     name: str
     variable: str
     allowed: frozenset[str]
-    optional: bool
-    variadic: bool
-    homogeneous: bool
+    optional: bool = False
+    variadic: bool = False
+    homogeneous: bool = True
 
     @property
     def wants_truth(self) -> bool:
@@ -37,27 +54,42 @@ class Formal(NamedTuple):
 
 class Attribute(NamedTuple):
     kind: onnx.AttributeProto.AttributeType
-    default: Any
-    required: bool
+    default: Any = None
+    required: bool = False
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Schema:
-    """One version of one operator."""
+    """Its dialect makes each once, so two are the same version only if they are one object."""
 
-    def __init__(self, source: Any) -> None:
-        self.source, self.domain, self.version = source, source.domain, source.since_version
-        self.kind = qualified(source.domain, source.name)
-        self.deprecated = source.deprecated
-        bodies = *source.function_opset_versions, *source.context_dependent_function_opset_versions
-        self.function_since = min(bodies, default=None)
-        constraints = {c.type_param_str: c.allowed_type_strs for c in source.type_constraints}
-        self.inputs = tuple(_formal(each, constraints) for each in source.inputs)
-        self.outputs = tuple(_formal(each, constraints) for each in source.outputs)
-        self.attributes = {name: _attribute(each) for name, each in source.attributes.items()}
-        self.defaults = {name: each.default for name, each in self.attributes.items()}
-        self.positions = {formal.name: index for index, formal in enumerate(self.inputs)}
-        self.input_counts = range(source.min_input, source.max_input + 1)
-        self.output_counts = range(source.min_output, source.max_output + 1)
+    dialect: Dialect
+    domain: str
+    name: str
+    version: int
+    inputs: tuple[Formal, ...]
+    outputs: tuple[Formal, ...]
+    attributes: Mapping[str, Attribute]
+    input_counts: range
+    output_counts: range
+    deprecated: bool = False
+    function_since: int | None = None
+    """The first opset for which ONNX gives it a function body."""
+
+    @cached_property
+    def kind(self) -> str:
+        return qualified(self.domain, self.name)
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {name: each.default for name, each in self.attributes.items()}
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {formal.name: index for index, formal in enumerate(self.inputs)}
+
+    @cached_property
+    def traits(self) -> frozenset[Trait]:
+        return frozenset(each for each, kinds in self.dialect.traits.items() if self.kind in kinds)
 
     def input(self, index: int) -> Formal:
         return self.inputs[min(index, len(self.inputs) - 1)]
@@ -72,54 +104,3 @@ class Schema:
 def qualified(domain: str, op_type: str) -> str:
     """An operator's kind: `Relu`, but `com.microsoft.Gelu`."""
     return f"{domain}.{op_type}" if domain else op_type
-
-
-@cache
-def schema_at(kind: str, opset: int) -> Schema | None:
-    """The version of an operator that is in force at an opset of its domain."""
-    domain, _, op_type = kind.rpartition(".")
-    if domain not in ("", ML) or not op_type.isidentifier() or not 0 < opset < 2**31:
-        return None
-    try:
-        source = onnx.defs.get_schema(op_type, opset, domain)
-    except onnx.defs.SchemaError:
-        return None
-    return (
-        Schema(source) if source.since_version == opset else schema_at(kind, source.since_version)
-    )
-
-
-@cache
-def history(kind: str) -> tuple[Schema, ...]:
-    """Every version of an operator, oldest first."""
-    found: list[Schema] = []
-    opset = NEWEST_OPSET
-    while schema := schema_at(kind, opset):
-        found.insert(0, schema)
-        opset = schema.version - 1
-    return tuple(found)
-
-
-@cache
-def all_kinds() -> tuple[str, ...]:
-    """Every operator of ai.onnx and ai.onnx.ml that this compiler knows."""
-    kinds = {qualified(each.domain, each.name) for each in onnx.defs.get_all_schemas()}
-    return tuple(sorted(filter(history, kinds)))
-
-
-def _formal(source: OpSchema.FormalParameter, constraints: dict[str, Any]) -> Formal:
-    allowed = constraints.get(source.type_str, [source.type_str])
-    return Formal(
-        source.name,
-        source.type_str,
-        frozenset(key.replace(" ", "") for key in allowed),
-        source.option == OpSchema.FormalParameterOption.Optional,
-        source.option == OpSchema.FormalParameterOption.Variadic,
-        source.is_homogeneous,
-    )
-
-
-def _attribute(source: Any) -> Attribute:
-    default = read_attribute(source.default_value) if source.default_value.type else None
-    kind = getattr(onnx.AttributeProto, source.type.name)
-    return Attribute(kind, default, source.required)

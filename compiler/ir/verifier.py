@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxc.ir.graph import Module, Op, Region, Value
+from onnxc.ir.graph import Maker, Module, Op, Region, Value
 from onnxc.ir.types import element_dtype
 
 
@@ -35,7 +35,7 @@ def type_fault(op: Op) -> str | None:
 
     A rule or a repair may leave a type for widening to deal with, but never two that must agree.
     """
-    only_agreement = op.synthetic or op.repaired
+    only_agreement = op.maker is not Maker.SOURCE
     bound: dict[str, str] = {}
     for formal, value in op.typed_inputs():
         key = value.type.key

@@ -14,10 +14,11 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfo
 
 from onnxc import limits
 from onnxc.diagnostics import Log, failure
-from onnxc.ir.graph import Module, Op, Origin, Port, Region, Value
+from onnxc.dialects.catalog import history, schema_at
+from onnxc.ir.graph import Maker, Module, Op, Origin, Port, Region, Value
 from onnxc.ir.protos import read_attribute, read_type
 from onnxc.ir.rewriter import attach
-from onnxc.ir.schemas import ML, Schema, qualified, schema_at
+from onnxc.ir.schemas import Schema, Trait, qualified
 from onnxc.ir.tensors import Tensor
 from onnxc.ir.types import element_dtype
 from onnxc.lifting.ordering import callee, check_inlining, in_order
@@ -214,10 +215,8 @@ class _Lifter:
             node.doc_string,
             tuple((each.key, each.value) for each in node.metadata_props),
         )
-        # Split counts even its blank outputs, and BatchNormalization has only one or all of them.
-        needs_all = kind == "Split" or (kind == "BatchNormalization" and any(names[1:]))
-        schema = None
-        if domain in ("", ML):
+        needs_all, schema = _keeps_blank_outputs(kind, names), None
+        if history(kind):
             arguments.pop("consumed_inputs", None)  # A hint to the runtimes of 2017.
             while names and not names[-1] and not needs_all:
                 names.pop()
@@ -233,7 +232,7 @@ class _Lifter:
             for index, name in enumerate(names)
         ]
         origin = origin._replace(operator=repr(schema)) if schema else origin
-        return Op(schema or kind, inputs, outputs, attrs, origin, regions, synthetic=False)
+        return Op(schema or kind, inputs, outputs, attrs, origin, regions, Maker.SOURCE)
 
     def schema(
         self,
@@ -254,7 +253,7 @@ class _Lifter:
                 message = f"read {{node}} as {schema}, since it is not valid at opset {opset}"
                 self.log.add("repair", "other-version", message, origin.node)
                 return schema
-        if stamped:
+        if stamped and stamped.dialect.is_standard:
             self.malformed.add(origin)
             self.log.add("invalid", "malformed", "{node} is malformed", origin.node, [fault])
         return None
@@ -269,6 +268,14 @@ class _Lifter:
         opaque = _copy(proto)
         opaque.name = name
         return opaque
+
+
+def _keeps_blank_outputs(kind: str, names: list[str]) -> bool:
+    """Where their number is part of the meaning, unless all of the optional ones are blank."""
+    newest = history(kind)[-1] if history(kind) else None
+    if newest is None or Trait.COUNTS_OUTPUTS not in newest.traits:
+        return False
+    return newest.outputs[-1].variadic or any(names[1:])
 
 
 def _arguments(node: NodeProto, scope: _Scope) -> dict[str, _Argument]:

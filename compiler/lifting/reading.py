@@ -6,6 +6,7 @@ import os
 import re
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
+from typing import TypeAlias
 
 import onnx
 import onnx.parser
@@ -17,6 +18,8 @@ from onnxc.framing import FramingError, swap_raw_data
 from onnxc.ir.protos import decode
 from onnxc.ir.tensors import FileRange, OpenFile
 from onnxc.lifting.weights import Weights
+
+Source: TypeAlias = onnx.ModelProto | bytes | str | os.PathLike[str]
 
 LARGE = 4096
 """From this many bytes on, a tensor's data is left in the file."""

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Mapping
 from onnx import AttributeProto, OperatorSetIdProto
 
 from onnxc.diagnostics import failure
+from onnxc.dialects.catalog import DIALECTS, history
+from onnxc.dialects.onnx.opsets import NEWEST_REVIEWED
 from onnxc.ir.graph import Op, Origin, Value
-from onnxc.ir.schemas import ML, NEWEST_ML_OPSET, NEWEST_OPSET, NEWEST_REVIEWED, Schema, history
+from onnxc.ir.schemas import Schema
 from onnxc.ir.verifier import signature_fault
 
 
@@ -22,11 +24,12 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     for each in imports:
         domain = domain_of(each.domain)
         opsets[domain] = max(each.version, opsets.get(domain, 0))
-    for domain, newest in (("", NEWEST_OPSET), (ML, NEWEST_ML_OPSET)):
-        if not 1 <= (version := opsets.get(domain, 1)) <= newest:
+    for dialect in DIALECTS:
+        version, newest = opsets.get(dialect.domain, 1), dialect.newest
+        if dialect.is_standard and not 1 <= version <= newest:
             raise failure(
                 "unknown-opset",
-                f"the model is at opset {version} of {domain or 'ai.onnx'}, "
+                f"the model is at opset {version} of {dialect.name}, "
                 f"and this installation knows 1 to {newest}",
                 f"upgrade {'onnx' if 0 < version <= NEWEST_REVIEWED else 'onnxc'}, "
                 "or export at an older opset",

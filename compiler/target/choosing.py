@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from operator import index
 from pathlib import Path
 
 from onnxc.diagnostics import OptionError
-from onnxc.ir.schemas import NEWEST_OPSET, OLDEST_TARGET
+from onnxc.dialects.onnx.opsets import ML, NEWEST_OPSET, OLDEST_TARGET, release_of
+from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, INT32, INT64
 from onnxc.options import Options, listed
-from onnxc.target import NARROWER, Target, release_of
+from onnxc.target.constraints import FoldedShapes
 from onnxc.target.consumer import Consumer
-from onnxc.target.files import read_target_file, runtime_named
+from onnxc.target.features import UNLESS_FINITE
+from onnxc.target.files import current_onnxruntime, read_target_file, runtime_named
+from onnxc.target.legality import Target
 from onnxc.target.names import dtype_named, operator_named
 
 _OLDEST_IR_VERSION = 3
 
 
-def choose_target(
-    options: Options, source_opset: int | None, source_ml_opset: int | None
-) -> Target:
+STAND_INS = {INT64: INT32, DOUBLE: FLOAT, FLOAT16: FLOAT}
+"""The element types that a user can remove, and what stands in for each."""
+
+
+def choose_target(options: Options, source_opsets: Mapping[str, int]) -> Target:
     """Without a target opset: the source's, or the newest below it that every limit admits."""
     consumers = [runtime_named(options.runtime)] if options.runtime is not None else []
     if options.target_file is not None:
         consumers.append(read_target_file(Path(options.target_file)))
-    opset = _opset(options, consumers, source_opset)
+    opset = _opset(options, consumers, source_opsets.get(""))
     ir_version, ml_opset = release_of(opset)
     ir_version = min([ir_version, *(each.ir_version for each in consumers if each.ir_version)])
     if options.ir_version is not None:
@@ -38,19 +45,37 @@ def choose_target(
 
     types = frozenset(map(dtype_named, listed(options.without_types)))
     types = types.union(*(each.without_types for each in consumers))
-    if others := types - NARROWER.keys():
-        possible = ", ".join(map(str, NARROWER))
+    if others := types - STAND_INS.keys():
+        possible = ", ".join(map(str, STAND_INS))
         raise OptionError(f"{min(others)} cannot be removed; the types that can are {possible}")
     return Target(
-        opset,
+        {"": opset, ML: min(ml_opset, source_opsets.get(ML, ml_opset))},
         ir_version,
-        min(ml_opset, source_ml_opset or ml_opset),
         tuple(consumers),
         frozenset(map(operator_named, listed(options.without))),
         types,
-        options.assume_finite,
-        bool(options.input_shapes or options.dims) or any(each.fixed_shapes for each in consumers),
+        (FoldedShapes(),) if fixes_shapes(options, consumers) else (),
+        UNLESS_FINITE if options.assume_finite else (),
     )
+
+
+def fixes_shapes(options: Options, consumers: Iterable[Consumer]) -> bool:
+    return bool(options.input_shapes or options.dims) or any(c.fixed_shapes for c in consumers)
+
+
+def preferred_part(target: Target) -> Target:
+    """The part of a target that today's onnxruntime runs too, unless a table says not to care."""
+    current = current_onnxruntime()
+    is_wanted = all(each.prefer_onnxruntime for each in target.consumers)
+    if not is_wanted or target.opset > (current.opset or 0):
+        return target
+    return replace(target, consumers=(*target.consumers, current))
+
+
+def at_opset(target: Target, opset: int) -> Target:
+    """The same target at another opset, with the versions that were released with that."""
+    ir_version, ml_opset = release_of(opset)
+    return replace(target, opsets={"": opset, ML: ml_opset}, ir_version=ir_version)
 
 
 def _opset(options: Options, consumers: list[Consumer], source: int | None) -> int:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, final
+from typing import final
 
 from onnxc.ir.dtypes import DType
 from onnxc.ir.schemas import Schema
+from onnxc.target.constraints import Constraint
 
 DATA = "*"
 """Stands for every type variable that could be a float: an operator's data, not its indices."""
@@ -18,10 +19,7 @@ class Kernel:
     """The limits on one operator. What is not mentioned is not limited."""
 
     types: Mapping[str, frozenset[DType]] = field(default_factory=dict)
-    attributes: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
-    ranks: tuple[int, ...] | None = None
-    constant: tuple[str, ...] = ()
-    avoid: tuple[str, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
 
 
 ANYTHING = Kernel()
@@ -40,7 +38,9 @@ class Consumer:
     only_listed: bool = False
     without: frozenset[str] = frozenset()
     without_types: frozenset[DType] = frozenset()
-    avoid: tuple[str, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    """Those that hold for every operator."""
+    prefer_onnxruntime: bool = True
     inline_weights: bool = False
     fixed_shapes: bool = False
     no_unused_inputs: bool = False

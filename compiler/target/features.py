@@ -1,6 +1,6 @@
 """Ways of using an operator that a consumer may get wrong, by the names that target files use.
 
-The rules in passes/rules/detours.py work round them.
+The rules in passes/rules/workarounds work round them.
 """
 
 from __future__ import annotations
@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from onnxc.dialects.onnx.traits import BROADCASTING, MOVES, REDUCTIONS
+from onnxc.ir.bounds import bounds_of
 from onnxc.ir.dtypes import BOOL, FLOAT16, STRING
 from onnxc.ir.graph import Op
-from onnxc.ir.inference.bounds import bounds_of
-from onnxc.ir.traits import BROADCASTING, MOVES, REDUCTIONS
 
 INDEXING = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
 UNLESS_FINITE = ("nan", "infinity")

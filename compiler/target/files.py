@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import tomllib
 from collections.abc import Callable, Iterable
@@ -13,11 +14,14 @@ import numpy as np
 from onnx import AttributeProto
 
 from onnxc.diagnostics import OptionError
+from onnxc.dialects.catalog import history
 from onnxc.ir.dtypes import DType
-from onnxc.ir.schemas import Schema, history
+from onnxc.ir.schemas import Schema
 from onnxc.options import listed, suggestion
+from onnxc.target.constraints import Avoid, Between, ConstantInput, Constraint, Limit, OneOf
 from onnxc.target.consumer import ANYTHING, DATA, Consumer, Kernel
 from onnxc.target.features import FEATURES
+from onnxc.target.measures import Parameter, Rank
 from onnxc.target.names import dtype_named, operator_named
 
 FORMAT = 1
@@ -28,10 +32,11 @@ _SWITCHES = (
     *("separate_constants", "no_unused_inputs"),
 )
 _KEYS = (
-    *("format", "name", "opset", "ir_version", *_SWITCHES),
+    *("format", "name", "opset", "ir_version", "prefer_onnxruntime", *_SWITCHES),
     *("allowed", "without", "types", "without_types", "avoid", "operators"),
 )
 _OPERATOR_KEYS = ("types", "ranks", "attributes", "constant", "avoid")
+_PARAMETER_TYPES = {"tensor(int32)", "tensor(int64)"}
 _MAX_BYTES = 2**20
 _T = TypeVar("_T")
 
@@ -118,7 +123,8 @@ class _Reader:
             only_listed="allowed" in table,
             without=frozenset(_names(table, "without", self.operator)),
             without_types=frozenset(_names(table, "without_types", dtype_named)),
-            avoid=tuple(_names(table, "avoid", _feature)),
+            constraints=tuple(_names(table, "avoid", _feature)),
+            prefer_onnxruntime=_value(table, "prefer_onnxruntime", bool) is not False,
             types=_dtypes(table, "types") if "types" in table else None,
             **{key: bool(_value(table, key, bool)) for key in _SWITCHES},
         )
@@ -147,53 +153,72 @@ class _Reader:
             schemas = history(key.partition("-")[0])
             variables = {f.variable for each in schemas for f in each.inputs + each.outputs}
             _check_keys(types.keys() - {DATA}, sorted(variables), f" in operators.{key}.types")
-            known = sorted({name for each in schemas for name in each.attributes})
+            known = sorted({name for each in schemas for name in _parameters(each)})
             _check_keys(attributes, known, f" in operators.{key}.attributes")
             known = sorted({name for each in schemas for name in each.positions})
             _check_keys(constant, known, f" in operators.{key}.constant")
         schemas = history(key.partition("-")[0]) if attributes else ()
-        return Kernel(
-            types={variable: _dtypes(types, variable) for variable in types},
-            attributes={name: _choices(schemas, name, each) for name, each in attributes.items()},
-            ranks=_ranks(table.get("ranks")),
-            constant=tuple(constant),
-            avoid=tuple(_names(table, "avoid", _feature)),
-        )
+        constraints: list[Constraint] = [
+            Limit(Parameter(name), _allowed(schemas, name, each))
+            for name, each in attributes.items()
+        ]
+        constraints += [Limit(Rank(), _ranks(table["ranks"]))] if "ranks" in table else []
+        constraints += [*map(ConstantInput, constant), *_names(table, "avoid", _feature)]
+        return Kernel({name: _dtypes(types, name) for name in types}, tuple(constraints))
 
 
 def _dtypes(table: dict[str, Any], key: str) -> frozenset[DType]:
     return frozenset(_names(table, key, dtype_named))
 
 
-def _ranks(given: Any) -> tuple[int, ...] | None:
+def _parameters(schema: Schema) -> list[str]:
+    """Its attributes, and its inputs that take only integers, as `steps` does."""
+    inputs = (each.name for each in schema.inputs if each.allowed <= _PARAMETER_TYPES)
+    return [*schema.attributes, *inputs]
+
+
+def _ranks(given: Any) -> OneOf | Between:
+    if isinstance(given, dict):
+        return _range("ranks", given)
     ranks = given if isinstance(given, list) else [given]
-    if given is not None and not all(type(each) is int for each in ranks):
+    if not all(type(each) is int for each in ranks):
         raise OptionError(f"'ranks' must be a list of whole numbers, not {given!r}")
-    return None if given is None else tuple(ranks)
+    return OneOf(tuple((each,) for each in ranks))
 
 
-def _choices(schemas: tuple[Schema, ...], name: str, given: Any) -> tuple[Any, ...]:
-    """The values that an attribute may have. One value needs no list around it."""
+def _range(name: str, given: dict[str, Any]) -> Between:
+    _check_keys(given, ("min", "max"), f" in the range of '{name}'")
+    least, most = given.get("min", -math.inf), given.get("max", math.inf)
+    if not all(type(each) in (int, float) for each in (least, most)) or not least <= most:
+        raise OptionError(f"the range of '{name}' needs numbers, with min at most max: {given}")
+    return Between(*(float(np.float32(n)) if type(n) is float else n for n in (least, most)))
+
+
+def _allowed(schemas: tuple[Schema, ...], name: str, given: Any) -> OneOf | Between:
+    """The values that a parameter may have. One value needs no list around it."""
     kind = next((s.attributes[name].kind for s in reversed(schemas) if name in s.attributes), None)
+    is_text = kind in (AttributeProto.STRING, AttributeProto.STRINGS)
     is_list = kind in (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS)
+    if isinstance(given, dict) and not is_text:
+        return _range(name, given)
     values = given if isinstance(given, list) else [given]
     if is_list and not all(isinstance(each, list) for each in values):
         values = [values]
 
     def element(value: object) -> object:
-        is_text = kind in (AttributeProto.STRING, AttributeProto.STRINGS)
-        if kind is not None and not isinstance(value, str if is_text else int | float):
+        if schemas and not isinstance(value, str if is_text else int | float):
             wanted = "text in quotes" if is_text else "numbers"
             raise OptionError(f"the attribute '{name}' takes {wanted}, not {value!r}")
         return float(np.float32(value)) if isinstance(value, float) else value
 
-    return tuple(tuple(map(element, each)) if is_list else element(each) for each in values)
+    readings = (each if isinstance(each, list) else [each] for each in values)
+    return OneOf(tuple(tuple(map(element, each)) for each in readings))
 
 
-def _feature(name: str) -> str:
+def _feature(name: str) -> Avoid:
     if name not in FEATURES:
         raise OptionError(f"'{name}' is nothing that can be avoided{suggestion(name, FEATURES)}")
-    return name
+    return Avoid(name)
 
 
 def _check_keys(given: Iterable[str], known: Iterable[str], where: str) -> None:

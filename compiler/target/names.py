@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from onnxc.diagnostics import OptionError
+from onnxc.dialects.catalog import all_kinds, history
+from onnxc.dialects.onnx.opsets import ML
 from onnxc.ir.dtypes import DType
-from onnxc.ir.schemas import ML, all_kinds, history
 from onnxc.options import suggestion
 
 _DTYPES = {str(dtype): dtype for dtype in DType if dtype} | {

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
 
+from onnxc import advice, limits
+from onnxc.dialects.onnx.opsets import NEWEST_OPSET
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Module, Op, Value
-from onnxc.ir.schemas import NEWEST_OPSET
 from onnxc.ir.types import Type
 from onnxc.ir.verifier import spell
 from onnxc.passes.conversion.legalizer import Stuck
-from onnxc.passes.interface import shape_flag
-from onnxc.target import Target, release_of
-
-CanLegalize = Callable[[Op, Target], bool]
+from onnxc.passes.conversion.search import Search
+from onnxc.passes.rewriting.context import Context
+from onnxc.target.choosing import at_opset, preferred_part
+from onnxc.target.legality import Target
 
 
 def report_blockers(
-    module: Module,
-    target: Target,
-    illegal: list[Op],
-    failures: dict[Op, Stuck | MalformedError],
-    can_legalize: CanLegalize,
+    context: Context, illegal: list[Op], failures: dict[Op, Stuck | MalformedError]
 ) -> None:
+    module, target = context.module, context.target
     ports = [(value.name, value.type) for value in module.graph.inputs]
     for name, type in ports + [(port.name, port.type) for port in module.outputs]:
         if not target.holds(type):
@@ -39,7 +36,7 @@ def report_blockers(
             continue
         details = _causes(op, target, failure)
         if (group := (op.origin.operator, *details)) not in helps:
-            helps[group] = _help(module, op, target, failure, can_legalize)
+            helps[group] = _help(context, op, failure)
         message = f"cannot express {{node}} at {target}"
         module.log.add("blocker", "no-rule", message, op.origin.node, details, helps[group])
 
@@ -52,38 +49,39 @@ def _causes(op: Op, target: Target, failure: Stuck | None) -> list[str]:
         for each in failure.declines
     ]
     is_version_gap = op.schema is not None and target.schema(op.kind) not in (None, op.schema)
-    found = reasons if reasons and is_version_gap else [failure.objection, *reasons]
+    found = reasons if reasons and is_version_gap else [str(failure.violation), *reasons]
     return list(dict.fromkeys(found))
 
 
-def _help(
-    module: Module, op: Op, target: Target, failure: Stuck | None, can_legalize: CanLegalize
-) -> str:
-    ways = []
+def _help(context: Context, op: Op, failure: Stuck | None) -> str:
+    module, target, ways = context.module, context.target, []
     newest = min([NEWEST_OPSET, *(each.opset for each in target.consumers if each.opset)])
     for opset in range(target.opset + 1, newest + 1) if op.schema else ():
-        if can_legalize(op, _at(target, opset)):
+        if _compiles(context, op, at_opset(target, opset)):
             ways.append(f"it compiles at opset {opset}")
             break
     if failure and (needed := failure.shape_of or failure.value_of):
         inputs = _inputs_behind(module, needed)
         if failure.shape_of is None and (defaults := [v for v in inputs if v in module.defaults]):
-            ways.append(f"--freeze-defaults would make '{defaults[0].name}' constant")
+            ways.append(advice.freeze_default(defaults[0]))
         elif failure.shape_of is None and needed in module.graph.inputs:
-            ways.append(f"make the input '{needed.name}' a constant")
-        elif flags := [shape_flag(value) for value in inputs if value.static_shape is None]:
-            ways.append(f"fixing shapes may help: {' '.join(flags)}")
+            ways.append(advice.pin_input(needed))
+        elif symbolic := [value for value in inputs if value.static_shape is None]:
+            ways.append(advice.fix_shapes(symbolic))
     return "; ".join(ways)
 
 
-def _at(target: Target, opset: int) -> Target:
-    ir_version, ml_opset = release_of(opset)
-    return replace(target, opset=opset, ir_version=ir_version, ml_opset=ml_opset)
+def _compiles(context: Context, op: Op, target: Target) -> bool:
+    """A short search, since it is made for every opset, and only to give advice."""
+    search = Search(context, target, preferred_part(target), limit=limits.WASTED_RULES // 40)
+    with suppress(Stuck, MalformedError):
+        return target.accepts(op) or bool(search.replacement(op, needs_kernel=False))
+    return False
 
 
 def _first_holder(target: Target, type: Type) -> str:
     opsets = range(target.opset, NEWEST_OPSET + 1)
-    return next((f"opset {n} has it" for n in opsets if _at(target, n).holds(type)), "")
+    return next((f"opset {n} has it" for n in opsets if at_opset(target, n).holds(type)), "")
 
 
 def _inputs_behind(module: Module, value: Value) -> list[Value]:

@@ -2,51 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Hashable
 
+from onnxc.dialects.onnx.control_flow import known_branch
 from onnxc.ir.errors import MalformedError
-from onnxc.ir.graph import Module, Op, Region, Value
+from onnxc.ir.graph import Maker, Op, Region, Value
 from onnxc.ir.inference import infer_leniently
-from onnxc.ir.inference.control_flow import known_branch
-from onnxc.ir.rewriter import Replacement, remove_dead_code, rewrite
+from onnxc.ir.rewriter import Replacement, drop_unused_outputs, remove_dead_code, rewrite
 from onnxc.ir.types import element_dtype
 from onnxc.ir.verifier import type_fault
 from onnxc.passes.conversion.blockers import report_blockers
-from onnxc.passes.conversion.legalizer import STEP, Legalizer, Rule, Stuck
-from onnxc.passes.conversion.match import Attempt
-from onnxc.passes.conversion.registry import load_rules
-from onnxc.passes.sharing import Available
-from onnxc.target import Target
+from onnxc.passes.conversion.legalizer import Stuck, case_of
+from onnxc.passes.conversion.search import Search
+from onnxc.passes.rewriting.context import Context
+from onnxc.passes.rewriting.rule import Role
+from onnxc.passes.rewriting.sharing import Available
+from onnxc.passes.rewriting.trace import Trace
+from onnxc.target.legality import Target
 
 
 def convert(
-    module: Module, target: Target, selects: Callable[[Op], bool] | None = None, final: bool = True
+    context: Context, selects: Callable[[Op], bool] | None = None, final: bool = True
 ) -> None:
     """Makes the selected operators legal, by default all. If `final`, the rest are blockers."""
-    load_rules()
-    remove_dead_code(module.graph)
-    driver = _Driver(module, target, selects)
-    rewrite(module.graph, driver.visit)
-    remove_dead_code(module.graph)
+    graph, driver = context.module.graph, _Driver(context, selects)
+    remove_dead_code(graph)
+    rewrite(graph, driver.visit)
+    remove_dead_code(graph)
     if final:
-        selected = filter(selects, module.graph.walk())
-        illegal = [op for op in selected if not (target.accepts(op) or driver.is_invalid(op))]
-        report_blockers(module, target, illegal, driver.failures, _can_legalize)
+        accepts, selected = context.target.accepts, filter(selects, graph.walk())
+        illegal = [op for op in selected if not (accepts(op) or driver.is_invalid(op))]
+        report_blockers(context, illegal, driver.failures)
 
 
 class _Driver:
-    def __init__(self, module: Module, target: Target, selects: Callable[[Op], bool] | None):
-        self.log, self.target, self.selects = module.log, target, selects
+    def __init__(self, context: Context, selects: Callable[[Op], bool] | None) -> None:
+        self.context, self.log, self.target = context, context.log, context.target
+        self.selects = selects
         self.failures: dict[Op, Stuck | MalformedError] = {}
-        self.source_opset = module.opsets.get("", 0)
-        self.malformed = module.malformed
+        self.hopeless: dict[Hashable, Stuck] = {}
         self.stale: set[Op] = set()
         self.available = Available()
 
     def is_invalid(self, op: Op) -> bool:
         """The model is at fault, and an earlier pass has said so."""
-        return op in self.malformed or type_fault(op) is not None
+        return op in self.context.module.malformed or type_fault(op) is not None
 
     def visit(self, op: Op) -> Replacement | None:
         if op in self.stale:
@@ -72,7 +72,7 @@ class _Driver:
 
     def _visit_regions(self, op: Op) -> Replacement | None:
         branch = known_branch(op) if op.regions and self.selects is None else None
-        if branch and (self.target.folds_shapes or not _is_legal(op, self.target)):
+        if branch and (self.context.fixes_shapes or not _is_legal(op, self.target)):
             rewrite(branch, self.visit)
             self.log.add(
                 "rewrite", "inline", "inlined the branch that {node} takes", op.origin.node
@@ -84,78 +84,58 @@ class _Driver:
         return None
 
     def _replace(self, op: Op) -> Replacement | None:
+        context = self.context
         if (self.selects and not self.selects(op)) or self.is_invalid(op):
             return None
-        needs_kernel = op.synthetic or op.repaired or self._may_run_as_function(op)
-        if (self.target.preferred if needs_kernel else self.target).accepts(op):
+        needs_kernel = op.maker is not Maker.SOURCE or self._may_run_as_function(op)
+        goal = context.preferred if needs_kernel else self.target
+        if goal.accepts(op):
             return None
-        _drop_unused_outputs(op)
+        drop_unused_outputs(op)
+        if self.hopeless and not context.is_watching(op) and case_of(op) in self.hopeless:
+            self.failures[op] = self.hopeless[case_of(op)]
+            return None
         known = self.available.mark()
-        is_copy = op.kind == "Identity" and op.synthetic  # It exists so as not to be shared.
-        available = Available() if is_copy else self.available
+        available = Available() if op.promises.separates else self.available
+        trace = Trace(lambda: f"{op!r}: {self.target.violation(op) or goal.violation(op)}")
+        search = Search(context, self.target, context.preferred, available, trace)
         try:
-            attempt, rule, replacement = _legalize(op, self.target, available, needs_kernel)
+            attempt, role, replacement = search.replacement(op, needs_kernel)
         except (Stuck, MalformedError) as failure:
             self.available.forget_since(known)
             self.failures[op] = failure.with_traceback(None)
+            if isinstance(failure, Stuck) and search.gave_up:
+                self.hopeless[case_of(op)] = failure
             return None
+        finally:
+            context.record(op, trace)
         for kind, code, message in dict.fromkeys(attempt.notes):
             self.log.add(kind, code, message, op.origin.node)
-        self._report(op, rule)
+        self._report(op, role)
         return replacement
 
     def _may_run_as_function(self, op: Op) -> bool:
         """Without a kernel, onnxruntime inlines a function body, which fits only some opsets."""
         since = op.schema.function_since if op.schema else None
-        return since is not None and since <= self.source_opset != self.target.opset
+        source_opset = self.context.module.opsets.get("", 0)
+        return since is not None and since <= source_opset != self.target.opset
 
-    def _report(self, op: Op, rule: Rule) -> None:
-        code = rule if isinstance(rule, str) else "decompose"
-        if not op.synthetic:
-            message = _REWRITES[code].replace("{goal}", repr(self.target.schema(op.kind)))
-            self.log.add("rewrite", code, message, op.origin.node)
-        if code == STEP and not all(element_dtype(value.type) for value in op.operands):
+    def _report(self, op: Op, role: Role) -> None:
+        if not op.is_from_rule:
+            message = _REWRITES[role].replace("{goal}", repr(self.target.schema(op.kind)))
+            self.log.add("rewrite", role.value, message, op.origin.node)
+        if role is Role.STEP and not all(element_dtype(value.type) for value in op.operands):
             message = "{node} has an operand of unknown type, which is assumed to fit the target"
             self.log.add("assumption", "unknown-type", message, op.origin.node)
 
 
 _REWRITES = {
-    "decompose": "expressed {node} with other operators",
-    "fold": "folded {node} into a constant",
-    "narrow": "removed an unwanted element type from {node}",
-    "step": "converted {node} to {goal}",
-    "widen": "computed {node} in another element type",
+    Role.DECOMPOSE: "expressed {node} with other operators",
+    Role.FOLD: "folded {node} into a constant",
+    Role.NARROW: "removed an unwanted element type from {node}",
+    Role.STEP: "converted {node} to {goal}",
+    Role.WIDEN: "computed {node} in another element type",
 }
-
-
-def _legalize(
-    op: Op, target: Target, available: Available, needs_kernel: bool
-) -> tuple[Attempt, Rule, Replacement]:
-    """Tries for an exact result that onnxruntime runs, and gives up one wish after the other."""
-    failure: Stuck | None = None
-    for attempt, rules in _attempts(op, target, needs_kernel):
-        try:
-            return attempt, *Legalizer(attempt, available).legalize(op, rules)
-        except Stuck as stuck:
-            failure = stuck
-    assert failure
-    raise failure
-
-
-def _attempts(op: Op, target: Target, needs_kernel: bool) -> Iterator[tuple[Attempt, list[Rule]]]:
-    preferred = target.preferred
-    if op.schema and not needs_kernel and target.schema(op.kind) and not preferred.has_kernel(op):
-        yield Attempt(target, op, exact=True), [STEP]  # It has no kernel to lose, so keep it whole.
-    for each in dict.fromkeys((preferred, target)):
-        yield (attempt := Attempt(each, op, exact=True)), []
-        if attempt.met_inexact_rule:
-            yield Attempt(each, op, exact=False), []
-
-
-def _can_legalize(op: Op, target: Target) -> bool:
-    with suppress(Stuck, MalformedError):
-        return target.accepts(op) or bool(_legalize(op, target, Available(), needs_kernel=False))
-    return False
 
 
 def _is_legal(op: Op, target: Target) -> bool:
@@ -166,14 +146,3 @@ def _is_legal(op: Op, target: Target) -> bool:
 def _knowledge(value: Value) -> object:
     sizes = [dim if isinstance(dim, int) else None for dim in value.shape or ()]
     return value.type.key, value.shape is None, sizes, value.const is None
-
-
-def _drop_unused_outputs(op: Op) -> None:
-    """An optional output that nobody reads should not stand in the way of an older version."""
-    if op.schema is None or op.kind == "BatchNormalization":  # There, their count selects training.
-        return
-    for index, value in enumerate(op.outputs):
-        if value and not value.uses and op.schema.output(index).optional:
-            op.outputs[index] = None
-    while op.outputs[-1] is None:
-        op.outputs.pop()

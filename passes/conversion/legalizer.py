@@ -2,38 +2,34 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Hashable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Hashable
+from dataclasses import dataclass
 
-from onnxc.ir.builder import Builder
+from onnxc import limits
+from onnxc.dialects.catalog import history
 from onnxc.ir.errors import Decline, MalformedError
-from onnxc.ir.expr import Expr
 from onnxc.ir.graph import Op, Region, Value
-from onnxc.ir.inference.bounds import tighten
 from onnxc.ir.rewriter import Replacement
-from onnxc.ir.schemas import Schema, history
-from onnxc.ir.types import meet
-from onnxc.passes.conversion.match import Attempt, Match
-from onnxc.passes.conversion.narrowing import narrowed
-from onnxc.passes.conversion.registry import DECOMPOSITIONS, DETOURS, Decomposition
-from onnxc.passes.conversion.stepping import carry
-from onnxc.passes.conversion.widening import widened
-from onnxc.passes.sharing import Available
-
-FOLD, NARROW, STEP, WIDEN = "fold", "narrow", "step", "widen"
-Rule: TypeAlias = str | Decomposition
+from onnxc.ir.schemas import Schema, Trait
+from onnxc.passes.rewriting.builder import Builder
+from onnxc.passes.rewriting.match import Attempt, Match
+from onnxc.passes.rewriting.results import live_ops, result_values
+from onnxc.passes.rewriting.rule import Role, Rule, Trigger
+from onnxc.passes.rewriting.sharing import Available, attributes_key
+from onnxc.passes.rewriting.stepping import carry
+from onnxc.target.violations import Violation
 
 _MAX_DEPTH = 24
-_BRIDGES = ("Cast", "Optional", "SequenceConstruct", "SequenceEmpty", "SplitToSequence")
+_PATIENCE = 300
+"""Rules applied in vain before the search takes a case that was stuck once to be stuck again."""
 
 
 class Stuck(Decline):
     """No rule makes an operator legal. `declines` holds what each had to say."""
 
-    def __init__(self, op: Op, objection: str, declines: list[Decline]) -> None:
-        self.objection, self.declines = objection, [each for each in declines if each.reason]
-        last = self.declines[-1] if self.declines else Decline(objection)
+    def __init__(self, op: Op, violation: Violation | None, declines: list[Decline]) -> None:
+        self.violation, self.declines = violation, [each for each in declines if each.reason]
+        last = self.declines[-1] if self.declines else Decline(str(violation or ""))
         cause = last.reason if isinstance(last, Stuck) else f"{op.kind}, and {last.reason}"
         super().__init__(
             cause,
@@ -42,64 +38,67 @@ class Stuck(Decline):
         )
 
 
-class Legalizer:
-    def __init__(self, attempt: Attempt, available: Available) -> None:
-        self.attempt, self.target, self.available = attempt, attempt.target, available
-        self._active: set[Hashable] = set()
+@dataclass
+class Effort:
+    """Counts rules as they are applied, so that a search which leads nowhere ends."""
 
-    def legalize(self, op: Op, rules: Sequence[Rule] = ()) -> tuple[Rule, Replacement]:
+    limit: int = limits.WASTED_RULES
+    spent: int = 0
+    kept: int = 0
+
+    @property
+    def wasted(self) -> int:
+        return self.spent - self.kept
+
+
+class Legalizer:
+    def __init__(self, attempt: Attempt, available: Available, effort: Effort) -> None:
+        self.attempt, self.target, self.available = attempt, attempt.target, available
+        self.effort = effort
+        self._active: set[Hashable] = set()
+        self._stuck: dict[Hashable, Stuck] = {}
+
+    def legalize(self, op: Op, only: Role | None = None) -> tuple[Role, Replacement]:
         """The first rule whose whole output can be made legal, and that output. Or raises Stuck."""
+        attempt, effort = self.attempt, self.effort
         declines: list[Decline] = []
         operands = tuple(value and _outline(value) for value in op.inputs)
-        for rule in rules or self._rules(op):
+        for rule, trigger in attempt.context.rules.candidates(op, self.target):
             # Two rules may emit each other's operator, so neither is entered twice for one case.
-            key = rule, op.kind, operands, len(self._active) if rule == STEP else 0
+            key = rule, op.kind, operands, len(self._active) if trigger.role is Role.STEP else 0
             if key in self._active or len(self._active) > _MAX_DEPTH:
                 continue
+            if only not in (None, trigger.role):
+                continue
+            if effort.wasted > effort.limit:
+                declines.append(Decline(f"onnxc gave up after {effort.limit:,} rules led nowhere"))
+                break
             self._active.add(key)
-            notes, known = len(self.attempt.notes), self.available.mark()
+            notes, known, kept = len(attempt.notes), self.available.mark(), effort.kept
+            effort.spent, effort.kept = effort.spent + 1, kept + 1
             try:
-                return rule, self._apply(rule, op)
+                with attempt.trace.trying(rule):
+                    return trigger.role, self._apply(rule, trigger, op)
             except Decline as decline:
                 declines.append(decline.with_traceback(None))
-                del self.attempt.notes[notes:]
+                del attempt.notes[notes:]
                 self.available.forget_since(known)
+                if effort.kept == kept + 1 and not isinstance(decline, Stuck):
+                    effort.spent -= 1  # It saw for itself that this is not its case.
+                effort.kept = kept
             finally:
                 self._active.remove(key)
-        raise Stuck(op, self.target.objection(op) or "", declines)
+        raise Stuck(op, self.target.violation(op), declines)
 
-    def _rules(self, op: Op) -> Iterator[Rule]:
-        if all(value.const is not None for value in op.results):
-            yield FOLD
-        if op.schema and self.target.without_types:
-            yield NARROW
-        if op.schema and self.target.schema(op.kind):
-            yield from (STEP, WIDEN)
-            yield from filter(None, map(DETOURS.get, self.target.avoided_features(op)))
-        if op.schema:
-            yield from DECOMPOSITIONS.get(op.kind, ())
-
-    def _apply(self, rule: Rule, op: Op) -> Replacement:
-        if rule == FOLD:
-            return Replacement.folding(op)
-        b = Builder(op.origin)
-        if isinstance(rule, Decomposition):
-            readable = carry(op, _nearest(op, rule.versions), b, self.attempt)
-            found = rule.formula(Match(readable, b, self.attempt), b)
-            results = [found] if isinstance(found, Expr) else found
-        elif rule == NARROW:
-            results = narrowed(Match(op, b, self.attempt), b)
-        else:
-            goal = self.target.schema(op.kind)
-            assert goal
-            stepped = carry(op, goal, b, self.attempt)
-            if rule == STEP:
-                return self._with_preparation(stepped, b)
-            results = widened(Match(stepped, b, self.attempt), b)
-
-        values = _outputs(op, results, b)
-        wanted = [new for new in values if new]
-        ops, renamed = self._legalized(b.ops, wanted, {})
+    def _apply(self, rule: Rule, trigger: Trigger, op: Op) -> Replacement:
+        b, readable = Builder.replacing(op), op
+        if trigger.versions:
+            readable = carry(op, _nearest(op, trigger.versions), b, self.attempt)
+        found = rule.function(Match(readable, b, self.attempt), b)
+        if isinstance(found, Op):
+            return self._with_preparation(found, b)
+        values = result_values(op, found, b)
+        ops, renamed = self._legalized(b.ops, [new for new in values if new], {})
         return Replacement(ops, [new and renamed.get(new, new) for new in values])
 
     def _with_preparation(self, stepped: Op, b: Builder) -> Replacement:
@@ -108,10 +107,9 @@ class Legalizer:
                 v if not v or not v.const or v.is_literal else Value.constant(v.const)
                 for v in stepped.inputs
             ]
-            stepped = copy.copy(stepped)
-            stepped.inputs = inputs
-            if objection := self.target.objection(stepped):
-                raise Decline(objection)
+            stepped = stepped.like(inputs, stepped.outputs)
+            if violation := self.target.violation(stepped):
+                raise Decline(str(violation))
         ops, renamed = self._legalized(b.ops, stepped.operands, {})
         stepped.inputs = [value and renamed.get(value, value) for value in stepped.inputs]
         return Replacement([*ops, stepped], stepped.outputs)
@@ -121,7 +119,7 @@ class Legalizer:
     ) -> tuple[list[Op], dict[Value, Value]]:
         """The legal form of what a rule built, and the values that took the place of others."""
         ops: list[Op] = []
-        for op in _live(built, wanted):
+        for op in live_ops(built, wanted):
             op.inputs = [value and renamed.get(value, value) for value in op.inputs]
             for region in op.regions.values():
                 self._legalize_region(region, renamed)
@@ -138,8 +136,14 @@ class Legalizer:
     def _made_legal(self, op: Op) -> Replacement:
         if self.target.accepts(op) or self._is_bridge(op):
             return Replacement([op], op.outputs)
+        if self.effort.wasted > _PATIENCE and (stuck := self._stuck.get(case_of(op))):
+            raise stuck
         try:
-            return self.legalize(op)[1]
+            with self.attempt.trace.trying(lambda: f"{op!r}: {self.target.violation(op)}"):
+                return self.legalize(op)[1]
+        except Stuck as stuck:
+            self._stuck[case_of(op)] = stuck
+            raise
         except MalformedError as error:
             raise Decline(f"{op.kind}, which would be malformed: {error}") from None
 
@@ -150,7 +154,20 @@ class Legalizer:
 
     def _is_bridge(self, op: Op) -> bool:
         """It makes a value that the target cannot hold. It dies if its users look through it."""
-        return op.kind in _BRIDGES and not self.target.holds(op.results[0].type)
+        return op.has(Trait.CONSTRUCTS) and not self.target.holds(op.results[0].type)
+
+
+def case_of(op: Op) -> Hashable:
+    """Operators of one case are so much alike that the same rules are likely to fail on both."""
+    operands = tuple(
+        value and (_outline(value), value.static_shape, value.bounds, value.op and value.op.kind)
+        for value in op.inputs
+    )
+    return (
+        op
+        if op.regions or not op.schema
+        else (op.schema, attributes_key(op), operands, op.promises)
+    )
 
 
 def _outline(value: Value) -> Hashable:
@@ -159,41 +176,7 @@ def _outline(value: Value) -> Hashable:
 
 def _nearest(op: Op, versions: tuple[int, ...]) -> Schema:
     """The readable version to step to: the next newer one, since those can express more."""
-    if not versions and op.schema:
-        return op.schema
     readable = [schema for schema in history(op.kind) if schema.version in versions]
     if not readable:
         raise Decline
     return next((schema for schema in readable if schema.version >= op.version), readable[-1])
-
-
-def _outputs(op: Op, results: Sequence[Expr | None], b: Builder) -> list[Value | None]:
-    """A rule's results, which inherit what was known of the outputs that they replace."""
-    values: list[Value | None] = []
-    for index, old in enumerate(op.outputs):
-        result = results[index] if index < len(results) else None
-        if old is None:
-            values.append(None)
-            continue
-        assert result is not None, f"a rule for {op!r} left out output {index}"
-        new = result.value
-        assert new.dtype is old.dtype or not (new.dtype and old.dtype), (
-            f"{op!r}: {old} became {new}"
-        )
-        if b.made(new):
-            new.type = meet(old.type, new.type)
-            new.elements = old.elements or new.elements
-            tighten(new, old.bounds)
-        values.append(new)
-    return values
-
-
-def _live(ops: list[Op], wanted: list[Value]) -> list[Op]:
-    """The operators that the wanted values need. A rule may freely build more."""
-    needed, live = set(wanted), []
-    for op in reversed(ops):
-        if not needed.isdisjoint(op.outputs):
-            live.append(op)
-            for each in op.walk() if op.regions else (op,):
-                needed.update(each.operands)
-    return live[::-1]

@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-from onnxc.ir import traits
-from onnxc.ir.builder import Builder
-from onnxc.ir.dtypes import BOOL, FLOAT, INT32, INT64, DType
+from onnxc.dialects.onnx import traits
+from onnxc.dialects.onnx.bounds import propagate_bounds
+from onnxc.ir.bounds import bounds_of
+from onnxc.ir.dtypes import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    FLOAT16,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    UINT16,
+    UINT32,
+    UINT64,
+    DType,
+)
 from onnxc.ir.errors import require
-from onnxc.ir.expr import Expr
 from onnxc.ir.graph import Op, Value
-from onnxc.ir.inference.bounds import bounds_of, propagate
+from onnxc.ir.schemas import Trait
 from onnxc.ir.types import TensorType
-from onnxc.passes.conversion.match import Match
+from onnxc.passes.rewriting.builder import Builder
+from onnxc.passes.rewriting.expr import Expr
+from onnxc.passes.rewriting.match import Match
 
 # In the order of how widely runtimes support them.
-_CANDIDATES = [
-    DType[name]
-    for name in [
-        "INT32",
-        "INT64",
-        "FLOAT",
-        "DOUBLE",
-        "UINT8",
-        "INT8",
-        "INT16",
-        "UINT16",
-        "UINT32",
-        "UINT64",
-        "FLOAT16",
-    ]
-]
-# The operand's type decides more than the precision of their result.
-_TYPE_BOUND = {"BitCast", "Cast", "CastLike", "DequantizeLinear", "QuantizeLinear"}
+_CANDIDATES = INT32, INT64, FLOAT, DOUBLE, UINT8, INT8, INT16, UINT16, UINT32, UINT64, FLOAT16
+_KEEPS_VALUES = traits.MOVES | {"Clip", "Max", "MaxPool", "Min", "Relu", "TopK"}
 _ON_WHOLE_FLOATS = traits.MOVES | traits.ORDER_BASED | traits.RING | {"Div", "ReduceSum"}
 
 
@@ -38,7 +38,7 @@ def widened(match: Match, b: Builder) -> list[Expr | None]:
     """Casts the operands, runs `op`, which is at the target's version, and casts back."""
     op, target = match.raw, match.target
     assert op.schema
-    require(not op.regions and op.kind not in _TYPE_BOUND)
+    require(not op.regions and not op.has(Trait.TYPE_BOUND))
     chosen: dict[str, DType] = {}
     for formal, value in op.typed_inputs():
         allowed = target.allowed(op.schema, formal)
@@ -57,18 +57,21 @@ def widened(match: Match, b: Builder) -> list[Expr | None]:
         value and _retyped(value, chosen.get(op.schema.output(index).variable))
         for index, value in enumerate(op.outputs)
     ]
-    wide = Op(op.schema, inputs, outputs, op.attrs, op.origin, synthetic=op.synthetic)
-    propagate(wide)  # Those of the narrow result hold only after it has wrapped around.
+    wide = op.like(inputs, outputs)
+    propagate_bounds(wide)  # Those of the narrow result hold only after it has wrapped around.
     require(target.accepts(wide))
     b.place(wide)
-    return [
-        old and new and _cast_back(Expr(b, new), old.dtype) for old, new in zip(op.outputs, outputs)
-    ]
+    pairs = zip(op.outputs, outputs)
+    return [old and new and _cast_back(op, Expr(b, new), old.dtype) for old, new in pairs]
 
 
-def _cast_back(x: Expr, dtype: DType) -> Expr:
+def _cast_back(op: Op, x: Expr, dtype: DType) -> Expr:
     """By default a cast to float8 saturates, which would turn a moved infinity into a number."""
-    return x.b.Cast(x, to=dtype, saturate=0) if dtype is DType.FLOAT8E5M2 else x.cast(dtype)
+    result = x.b.Cast(x, to=dtype, saturate=0) if dtype is DType.FLOAT8E5M2 else x.cast(dtype)
+    keeps_values = op.kind in _KEEPS_VALUES or (dtype.is_float and op.kind in ("Abs", "Neg"))
+    if keeps_values and result is not x and (cast := result.value.op):
+        cast.promises = cast.promises._replace(lossless=True)
+    return result
 
 
 def _retyped(value: Value, dtype: DType | None) -> Value:
@@ -127,5 +130,5 @@ def _is_exact(op: Op, variable: str, dtype: DType, option: DType) -> bool:
 def _never_wraps(op: Op, option: DType) -> bool:
     """From the operands alone: what is known of the result may hold only after wrapping."""
     outputs = [value and Value(value.type) for value in op.outputs]
-    propagate(Op(op.schema or op.kind, op.inputs, outputs, op.attrs, op.origin))
+    propagate_bounds(op.like(op.inputs, outputs))
     return all(each.bounds and option.holds_integers(*each.bounds) for each in outputs if each)

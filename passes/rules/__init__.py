@@ -1,1 +1,1 @@
-"""Steps and decompositions, one file for each family of operators."""
+"""The rules of conversion, in folders by family. No file here imports another."""

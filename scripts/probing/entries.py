@@ -6,9 +6,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnxc.dialects.onnx.traits import BROADCASTING
 from onnxc.ir.dtypes import DType
 from onnxc.ir.graph import Op
-from onnxc.ir.traits import BROADCASTING
 from onnxc.target.features import FEATURES, UNLESS_FINITE
 
 _UNRELIABLE = ("empty-tensors", "negative-indices", "negative-pads", "scalars")

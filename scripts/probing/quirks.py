@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import onnx.parser
 
+from onnxc.dialects.onnx.opsets import OLDEST_TARGET
 from onnxc.ir.graph import Op
-from onnxc.ir.schemas import OLDEST_TARGET, Schema
+from onnxc.ir.schemas import Schema
 from onnxc.target.features import FEATURES
 
 MISSING = "missing"

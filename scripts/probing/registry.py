@@ -7,9 +7,10 @@ from typing import Any
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
+from onnxc.dialects.catalog import all_kinds, history, schema_at
+from onnxc.dialects.onnx.opsets import OLDEST_TARGET, release_of
 from onnxc.ir.dtypes import DType
-from onnxc.ir.schemas import OLDEST_TARGET, TENSOR_DTYPES, Schema, all_kinds, history, schema_at
-from onnxc.target import release_of
+from onnxc.ir.schemas import TENSOR_DTYPES, Schema
 from probing.entries import Entry
 
 TODAY = onnxruntime.__version__

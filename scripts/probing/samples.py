@@ -19,10 +19,12 @@ import onnx
 from onnx import helper, numpy_helper
 
 import onnxc
-from onnxc.ir import traits
+from onnxc.dialects.catalog import history, schema_at
+from onnxc.dialects.onnx import traits
+from onnxc.dialects.onnx.opsets import OLDEST_TARGET
 from onnxc.ir.dtypes import BOOL, FLOAT, STRING, Array, DType
 from onnxc.ir.graph import Op
-from onnxc.ir.schemas import OLDEST_TARGET, TENSOR_DTYPES, Schema, history, schema_at
+from onnxc.ir.schemas import TENSOR_DTYPES, Schema
 from onnxc.target.features import VECTOR_LANES, ragged_channels
 
 NUMPY_DTYPES = [each for each in DType if 0 < each < DType.COMPLEX64]

@@ -8,8 +8,10 @@ import pytest
 
 import onnxc
 from harness import parse, weighty
-from onnxc.options import PASS_NAMES
 
+RELEASED_PASSES = (
+    "type-inference scalar-promotion comparison-legalization opset-downgrade clean-up".split()
+)
 BLOCKED = "(string[N] x) => (string[N] y) { y = StringConcat(x, x) }"
 
 
@@ -41,7 +43,7 @@ def test_the_stages_one_by_one_equal_compile():
     module = onnxc.lift(weighty())
     with pytest.raises(onnxc.CompileError, match="HardSwish-14 'y' is not legal at opset 8"):
         onnxc.lower(onnxc.lift(weighty()), 8)
-    for name in PASS_NAMES:
+    for name in RELEASED_PASSES:
         onnxc.run_pass(module, name, target_opset=8)
     assert onnxc.lower(module, 8).model == onnxc.compile(weighty(), 8).model
 

@@ -7,7 +7,7 @@ import onnx
 
 import onnxc
 from harness import assert_legal, operators, run, run_reference
-from onnxc.options import PASS_NAMES
+from onnxc.pipeline import PASSES
 from recipes import NEWEST, random_graph
 
 # The tolerance is relative to the output's largest element. Erf is approximated in double too.
@@ -69,8 +69,8 @@ def trial(random, describe=lambda _: None):
 
 def assert_properties(source, output, target, banned):
     module = onnxc.lift(source)
-    for name in PASS_NAMES:
-        onnxc.run_pass(module, name, target, without=banned)  # This verifies the IR.
+    for each in PASSES:
+        onnxc.run_pass(module, each.name, target, without=banned)  # This verifies the IR.
     again = onnxc.lower(module, target, without=banned).model
     assert again.SerializeToString() == output.SerializeToString(), "two runs differ"
     recompiled = onnxc.compile(output, target, without=banned).model

@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 import onnxc
 from onnxc.target.files import current_onnxruntime, runtime_named
+from rule_coverage import rules_applied
 
 TARGETS = (17, 13, 11, 9, 8, 7)
 MIN, MAX = -(2**63), 2**63 - 1
@@ -126,12 +127,22 @@ _ALWAYS_FROM_THE_BACK = ("Gather", "LpNormalization", "OneHot", "Scatter", "TopK
 
 
 def check(
-    text, *feeds, opset=21, targets=None, want=None, oracle=run, rtol=0.0, atol=0.0, **options
+    text,
+    *feeds,
+    opset=21,
+    targets=None,
+    want=None,
+    oracle=run,
+    rtol=0.0,
+    atol=0.0,
+    rule=None,
+    **options,
 ):
     """Compiles to each target and compares, exactly unless there is a tolerance.
 
     The right results are `want` (a list of outputs for each feed), or else the source's on
-    `oracle`. By default the targets are those of TARGETS below the opset. Returns the last result.
+    `oracle`. By default the targets are those of TARGETS below the opset. The `rule` of that
+    name must be applied at each of them. Returns the last result.
     """
     source = parse(text, opset) if isinstance(text, str) else text
     inputs = {each.name: each for each in source.graph.input}
@@ -144,7 +155,9 @@ def check(
     assert feeds and targets and len(want) == len(feeds)
     for target in targets:
         try:
-            result = onnxc.compile(source, target_opset=target, **options)
+            with rules_applied() as applied:
+                result = onnxc.compile(source, target_opset=target, **options)
+            assert rule is None or rule in applied, f"{rule} is not among {sorted(applied)}"
             assert_legal(result.model, target, feeds)
             for feed, right in zip(feeds, want):
                 assert_same(run(result.model, feed), list(right), rtol, atol)

@@ -5,7 +5,8 @@ import pytest
 import onnxc
 from harness import noise, parse, run, weighty
 from onnxc.checking.comparing import compare
-from onnxc.passes.conversion import registry
+from onnxc.passes.rewriting.rule import FIRST, decomposes
+from rule_coverage import with_rules
 
 LAYERS = """(float[N,4] x) => (float[N,4] y) {
     [first] a = Mish(x)  [second] b = HardSwish(a)  [third] y = Softmax(b) }"""
@@ -22,13 +23,15 @@ def test_a_right_output_passes_on_two_sizes():
     assert outcome.runs[0]["x"] != outcome.runs[1]["x"]
 
 
-def test_a_wrong_rule_is_caught_and_located(monkeypatch):
-    registry.load_rules()
-    wrong = registry.Decomposition(lambda op, b: op.inputs[0] * b.Sigmoid(op.inputs[0]), ())
-    monkeypatch.setitem(registry.DECOMPOSITIONS, "HardSwish", [wrong])
-    outcome = checked(LAYERS)
-    assert (outcome.status, outcome.first_difference) == ("mismatch", "HardSwish 'second'")
-    assert checked(LAYERS, atol=0.5).passed
+def test_a_wrong_rule_is_caught_and_located():
+    @decomposes("HardSwish", priority=FIRST)
+    def as_swish(op, b):
+        return op.inputs[0] * b.Sigmoid(op.inputs[0])
+
+    with with_rules(as_swish):
+        outcome = checked(LAYERS)
+        assert (outcome.status, outcome.first_difference) == ("mismatch", "HardSwish 'second'")
+        assert checked(LAYERS, atol=0.5).passed
 
 
 def test_sizes_are_tried_until_the_source_accepts_them():

@@ -1,0 +1,25 @@
+"""The ways forward that messages offer, in the words of the command."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from onnxc.ir.graph import Value
+
+
+def fix_shape(value: Value) -> str:
+    """The option that fixes an input's shape, with what is still to be chosen left as it is."""
+    sizes = "SIZES" if value.shape is None else ",".join(map(str, value.shape))
+    return f"--input-shape {value.name}:{sizes}"
+
+
+def fix_shapes(values: Iterable[Value]) -> str:
+    return f"fixing shapes may help: {' '.join(map(fix_shape, values))}"
+
+
+def freeze_default(value: Value) -> str:
+    return f"--freeze-defaults would make '{value.name}' constant"
+
+
+def pin_input(value: Value) -> str:
+    return f"make the input '{value.name}' a constant"

@@ -1,0 +1,92 @@
+"""One run of the compiler, from a module to files. The API and the command are built on it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from onnxc.diagnostics import CompileError, OptionError
+from onnxc.dialects.onnx.opsets import NEWEST_OPSET, OLDEST_TARGET
+from onnxc.explaining import conclude, watched_nodes
+from onnxc.ir.graph import Module
+from onnxc.ir.verifier import VerificationError, verify
+from onnxc.lifting.graphs import lift_model
+from onnxc.lifting.reading import Source, read
+from onnxc.lowering.emitting import Skeleton, emit
+from onnxc.lowering.writing import PROTOBUF_LIMIT, inline_size, write
+from onnxc.options import Options
+from onnxc.passes.rewriting.context import Context
+from onnxc.passes.type_inference import settle_outputs
+from onnxc.pipeline import Observer, context_for, run_passes, without_garbage_collection
+from onnxc.progress import Progress, silent
+
+
+class Compilation:
+    """A module that the passes are done with. It may hold errors."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.module, self.target = context, context.module, context.target
+        if not context.log.has_errors:
+            settle_outputs(self.module, fill_sizes=context.fixes_shapes)
+            with without_garbage_collection():
+                self._verify()
+        self.diagnostics = context.log.findings(context.options.strict)
+
+    @staticmethod
+    def of(
+        module: Module, options: Options, after: Observer | None = None, watched: str | None = None
+    ) -> Compilation:
+        """Runs every pass. For the node that is `watched`, the context keeps an explanation."""
+        context = context_for(module, options, watched)
+        nodes = watched_nodes(context)
+        run_passes(context, after=after)
+        conclude(context, nodes)
+        return Compilation(context)
+
+    @property
+    def has_errors(self) -> bool:
+        return any(each.severity == "error" for each in self.diagnostics)
+
+    def raise_errors(self) -> None:
+        if self.has_errors:
+            raise CompileError(self.diagnostics)
+
+    @cached_property
+    def skeleton(self) -> Skeleton:
+        self.raise_errors()
+        with without_garbage_collection():
+            return emit(self.module, self.target, fill_sizes=self.context.fixes_shapes)
+
+    def save(self, path: Path, external: bool | None = None, progress: Progress = silent) -> None:
+        module, skeleton = self.module, self.skeleton
+        external = self.context.options.external_data if external is None else external
+        inline_only = [each.name for each in self.target.consumers if each.inline_weights]
+        if external and inline_only:
+            raise OptionError(f"{inline_only[0]} cannot read external data")
+        if external is None and not inline_only:
+            external = bool(module.data_files) or inline_size(skeleton) > PROTOBUF_LIMIT
+        write(skeleton, path, bool(external), module.path, module.data_files, progress)
+
+    def _verify(self) -> None:
+        verify(self.module)
+        for op in self.module.graph.walk():
+            if not self.target.accepts(op):
+                raise VerificationError(f"{op!r} is not legal: {self.target.violation(op)}")
+
+
+def lift_module(model: Source) -> Module:
+    with without_garbage_collection():
+        return lift_model(*read(model))
+
+
+def lowest_opset(model: Source, options: Options) -> int | None:
+    for opset in range(OLDEST_TARGET, NEWEST_OPSET + 1):
+        try:
+            if not Compilation.of(
+                lift_module(model), replace(options, target_opset=opset)
+            ).has_errors:
+                return opset
+        except OptionError:  # Past what the runtime takes.
+            break
+    return None

@@ -1,0 +1,43 @@
+"""The dialects that onnxc has, and the way from an operator's name to its schemas."""
+
+from __future__ import annotations
+
+from functools import cache, lru_cache
+
+from onnxc.dialects.onnx.dialect import ONNX
+from onnxc.dialects.onnx_ml.dialect import ONNX_ML
+from onnxc.ir.dialect import Dialect
+from onnxc.ir.schemas import Schema
+
+DIALECTS: tuple[Dialect, ...] = (ONNX, ONNX_ML)
+
+
+@lru_cache(maxsize=4096)  # Names come from models, so there is no end to them.
+def history(kind: str) -> tuple[Schema, ...]:
+    """Every version of an operator, oldest first. It is empty if no dialect has the operator."""
+    return next((each.versions(kind) for each in DIALECTS if each.has(kind)), ())
+
+
+@lru_cache(maxsize=4096)
+def schema_at(kind: str, opset: int) -> Schema | None:
+    """The version of an operator that is in force at an opset of its domain."""
+    return next((each for each in reversed(history(kind)) if each.version <= opset), None)
+
+
+def dialect_of(domain: str) -> Dialect | None:
+    return next((each for each in DIALECTS if each.domain == domain), None)
+
+
+def is_standard(domain: str) -> bool:
+    return any(each.domain == domain and each.is_standard for each in DIALECTS)
+
+
+@cache
+def all_kinds() -> tuple[str, ...]:
+    """Every operator of every dialect."""
+    return tuple(sorted({kind for each in DIALECTS for kind in each.kinds() if history(kind)}))
+
+
+def may_exist(kind: str) -> bool:
+    """Whether a dialect has the operator, or might with a newer onnx installed."""
+    return any(each.has(kind) or not each.is_complete for each in DIALECTS)

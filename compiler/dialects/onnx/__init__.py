@@ -1,0 +1,1 @@
+"""The dialect of ONNX's default domain."""

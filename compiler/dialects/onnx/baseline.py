@@ -1,0 +1,106 @@
+"""ONNX's own inference for one operator, cached across operators that look alike."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import onnx
+
+from onnxc.ir.dims import Dim, Sym, new_size
+from onnxc.ir.dtypes import FLOAT, INT64, UNDEFINED
+from onnxc.ir.errors import MalformedError
+from onnxc.ir.graph import Op
+from onnxc.ir.parameters import MAX_ELEMENTS
+from onnxc.ir.protos import read_type, write_attribute, write_tensor, write_type
+from onnxc.ir.schemas import TENSOR_DTYPES, Formal
+from onnxc.ir.tensors import Tensor
+from onnxc.ir.types import OPEN, VARIES, TensorType, Type, element_dtype
+
+_CACHE_ENTRIES = 4096
+_cache: dict[Hashable, list[onnx.TypeProto]] = {}
+
+
+def baseline_types(op: Op) -> list[Type]:
+    """One type for each output."""
+    names: dict[Sym, str] = {VARIES: ""}
+    inputs: list[tuple[Type, Tensor | None] | None] = [None] * len(op.inputs)
+    key: list[Hashable] = [op.schema, tuple(value is None for value in op.outputs)]
+    assert op.schema
+    for index, value in enumerate(op.inputs):
+        if value is not None:
+            type = _acceptable(value.type, op.schema.input(index))
+            const = value.const if type is value.type else None
+            data = const if const and len(const.shape) < 2 and const.size <= MAX_ELEMENTS else None
+            inputs[index] = type, data
+            shape = tuple(
+                dim if isinstance(dim, int) else names.setdefault(dim, str(len(names)))
+                for dim in value.shape or ()
+            )
+            outline = type.key if isinstance(type, TensorType) else type
+            key.append((index, outline, value.shape is None, shape, data and data.key))
+    key += [(name, _hashable(value)) for name, value in op.attrs.items()]
+
+    if (protos := _cache.get(tuple(key))) is None:
+        if len(_cache) > _CACHE_ENTRIES:
+            _cache.clear()
+        protos = _cache[tuple(key)] = _ask_onnx(op, inputs, names)
+    symbols: dict[str, Dim] = {name: dim for dim, name in names.items() if name}
+    types = [read_type(proto, lambda name: symbols.get(name) or new_size()) for proto in protos]
+    return [_restored(op, index, type) for index, type in enumerate(types)]
+
+
+def _hashable(attribute: Any) -> Any:
+    return attribute.key if isinstance(attribute, Tensor) else attribute
+
+
+def _acceptable(type: Type, formal: Formal) -> Type:
+    """Shapes do not depend on element types, so any that ONNX accepts may stand in."""
+    if type.key in formal.allowed or not isinstance(type, TensorType):
+        return type
+    choices = sorted(TENSOR_DTYPES[key] for key in formal.allowed if key in TENSOR_DTYPES)
+    dtype = next((each for each in (FLOAT, INT64, *choices) if each in choices), UNDEFINED)
+    return TensorType(dtype, type.shape)
+
+
+def _restored(op: Op, index: int, type: Type) -> Type:
+    """Undoes the stand-ins, and gives a type where the operator has no inference function."""
+    assert op.schema
+    formal = op.schema.output(index)
+    if not isinstance(type, TensorType):
+        return type
+    for each, value in op.typed_inputs():
+        if each.variable == formal.variable and formal.homogeneous and value.dtype:
+            return TensorType(value.dtype, type.shape)
+    if len(formal.allowed) == 1:
+        return TensorType(TENSOR_DTYPES.get(next(iter(formal.allowed)), UNDEFINED), type.shape)
+    guessed = op.kind != "Cast" and not all(element_dtype(value.type) for value in op.operands)
+    return TensorType(UNDEFINED, type.shape) if guessed else type
+
+
+def _ask_onnx(
+    op: Op, inputs: list[tuple[Type, Tensor | None] | None], names: dict[Sym, str]
+) -> list[onnx.TypeProto]:
+    assert op.schema
+    node = onnx.NodeProto(op_type=op.schema.name, domain=op.domain)
+    node.input.extend(f"i{n}" if each else "" for n, each in enumerate(inputs))
+    node.output.extend(f"o{n}" if each else "" for n, each in enumerate(op.outputs))
+    for name, value in op.attrs.items():
+        node.attribute.append(write_attribute(name, value, op.schema.attributes[name].kind))
+    given = {f"i{n}": each for n, each in enumerate(inputs) if each}
+    if not all(element_dtype(type) for type, _ in given.values()):
+        return [write_type(OPEN)] * len(op.outputs)
+    types = {name: write_type(type, names.__getitem__) for name, (type, _) in given.items()}
+    data = {name: write_tensor(tensor) for name, (_, tensor) in given.items() if tensor}
+    source = onnx.defs.get_schema(op.schema.name, op.version, op.domain)
+    try:
+        found = onnx.shape_inference.infer_node_outputs(source, node, types, data)
+    except (
+        onnx.shape_inference.InferenceError,
+        onnx.checker.ValidationError,
+        ValueError,
+        IndexError,
+        RuntimeError,
+    ) as error:
+        raise MalformedError(" ".join(str(error).split())) from None
+    return [found.get(name, onnx.TypeProto()) for name in node.output]

@@ -1,0 +1,68 @@
+"""Ties together what the files of this folder know about ONNX's own operators."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnxc.dialects.onnx import shapes as shape_files
+from onnxc.dialects.onnx.bounds import propagate_bounds
+from onnxc.dialects.onnx.control_flow import region_types
+from onnxc.dialects.onnx.elements import propagate_elements
+from onnxc.dialects.onnx.evaluation import fold
+from onnxc.dialects.onnx.implied import implied_parameter
+from onnxc.dialects.onnx.opsets import NEWEST_OPSET, NEWEST_REVIEWED
+from onnxc.dialects.onnx.standard import StandardDialect
+from onnxc.dialects.onnx.traits import BROADCASTING, COMPARISONS, LOGIC, TRAITS
+from onnxc.ir.dialect import Visit
+from onnxc.ir.dtypes import BOOL, INT32, DType
+from onnxc.ir.errors import MalformedError
+from onnxc.ir.graph import Op
+from onnxc.ir.shapes import shape_functions
+from onnxc.ir.types import TensorType, Type
+
+
+class OnnxDialect(StandardDialect):
+    name, domain, newest = "ai.onnx", "", NEWEST_OPSET
+    is_complete = NEWEST_OPSET == NEWEST_REVIEWED
+    traits = TRAITS
+    shapes = shape_functions(shape_files)
+
+    def result_types(self, op: Op, visit: Visit) -> list[Type]:
+        return region_types(op, visit) if op.regions else super().result_types(op, visit)
+
+    def result_dtype(self, op: Op, index: int) -> DType:
+        if op.kind != "Cast":
+            return super().result_dtype(op, index)
+        to = op.attrs["to"]
+        try:
+            return DType[to.upper()] if isinstance(to, str) else DType(to)  # Cast-1 spells it out.
+        except (KeyError, ValueError):
+            raise MalformedError(f"{to} is not an element type") from None
+
+    def types_despite_fault(self, op: Op) -> list[Type]:
+        """Comparisons and logic give bool, and Where the type of its branches if they agree."""
+        dtypes = {value.dtype for value in op.operands[1:]} if op.kind == "Where" else {BOOL}
+        if op.kind not in COMPARISONS | LOGIC | {"Where"} or len(dtypes) > 1 or not any(dtypes):
+            return []
+        shape: Any = (
+            self.shapes[op.kind](op)[0] if op.kind in BROADCASTING else op.operands[0].shape
+        )
+        return [TensorType(dtypes.pop(), shape)]
+
+    def refine(self, op: Op) -> None:
+        if not op.regions and not fold(op):
+            propagate_elements(op)
+            propagate_bounds(op)
+
+    def implied(self, op: Op, name: str) -> tuple[Any, ...] | None:
+        return implied_parameter(op, name)
+
+    def form_fault(self, op: Op) -> str | None:
+        if op.kind == "Range" and any(value.shape for value in op.operands):
+            return "Range takes scalars"
+        if op.kind == "Pad" and (axes := op.input("axes")) and axes.const and axes.dtype is INT32:
+            return "ONNX's checker takes the axes of Pad only as int64"
+        return None
+
+
+ONNX = OnnxDialect()

@@ -1,0 +1,21 @@
+"""The opsets that onnxc writes, and what was released with each."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx
+
+ML = "ai.onnx.ml"
+OLDEST_TARGET = 7
+NEWEST_REVIEWED = 29
+NEWEST_OPSET = min(NEWEST_REVIEWED, onnx.defs.onnx_opset_version())
+NEWEST_ML_OPSET = 5
+
+
+def release_of(opset: int) -> tuple[int, int]:
+    """The IR version, and the version of ai.onnx.ml, that came with an opset."""
+    row: Any = max(
+        (row for row in onnx.helper.VERSION_TABLE if row[2] <= opset), key=lambda r: r[1:4]
+    )
+    return row[1], row[3]

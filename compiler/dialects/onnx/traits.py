@@ -1,0 +1,63 @@
+"""Properties of ONNX's operators, shared by inference, the drivers and the rules."""
+
+from __future__ import annotations
+
+from onnxc.ir.schemas import Trait
+
+
+def _kinds(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+COMPARISONS = _kinds("Equal Greater GreaterOrEqual Less LessOrEqual")
+LOGIC = _kinds("And Not Or Xor")
+
+RESHAPES = _kinds("Flatten Identity Reshape Squeeze Unsqueeze")
+"""They keep the elements and their order."""
+
+MOVES = RESHAPES | _kinds("""
+    CenterCropPad Compress Concat DepthToSpace Expand Gather GatherElements GatherND Pad
+    ReverseSequence Scatter Slice SpaceToDepth Split TensorScatter Tile Transpose Trilu Where
+""")
+"""Each element of the result is a copy of an operand's element, or zero."""
+
+FILLS_WITH_ZERO = _kinds("CenterCropPad Pad Trilu")
+
+SCATTERS = _kinds("ScatterElements ScatterND")
+"""They move, select or add, as their `reduction` says."""
+
+ORDER_BASED = COMPARISONS | _kinds("""
+    Abs ArgMax ArgMin Clip Hardmax IsInf IsNaN Max MaxPool Min NonZero OneHot ReduceMax ReduceMin
+    Relu Shape Sign Size TopK Unique
+""")
+"""They give the same result in any type that holds the operands' values."""
+
+RING = _kinds("""
+    Add BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CumProd CumSum Einsum MatMul Mul Neg Sub Sum
+""")
+"""On integers, the low bits of the result depend only on the low bits of the operands."""
+
+RANDOM = _kinds("""
+    Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike
+""")
+
+BROADCASTING = COMPARISONS | _kinds("""
+    Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Mean Min Mod Mul Or Pow StringConcat
+    Sub Sum Where Xor
+""")
+
+REDUCTIONS = _kinds("""
+    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
+    ReduceSum ReduceSumSquare
+""")
+
+
+TRAITS = {
+    Trait.RANDOM: RANDOM,
+    Trait.CONVERTS: _kinds("Cast"),
+    Trait.TYPE_BOUND: _kinds("BitCast Cast CastLike DequantizeLinear QuantizeLinear"),
+    Trait.CONSTRUCTS: _kinds("Cast Optional SequenceConstruct SequenceEmpty SplitToSequence"),
+    Trait.COUNTS_OUTPUTS: _kinds("BatchNormalization Split"),
+    Trait.SHAPE_ARITHMETIC: _kinds("ConstantOfShape Range Shape Size"),
+    Trait.SHAPED_BY_DATA: _kinds("ConstantOfShape Expand Pad Reshape Slice"),
+}

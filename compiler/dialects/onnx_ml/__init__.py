@@ -1,0 +1,1 @@
+"""The dialect of ai.onnx.ml: trees, linear models and encoders."""

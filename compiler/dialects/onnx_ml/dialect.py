@@ -1,0 +1,22 @@
+"""The operators of ai.onnx.ml, as the onnx package defines them."""
+
+from __future__ import annotations
+
+from onnxc.dialects.onnx.opsets import ML, NEWEST_ML_OPSET
+from onnxc.dialects.onnx.standard import StandardDialect
+from onnxc.ir.graph import Op
+from onnxc.ir.parameters import declared_type
+from onnxc.ir.types import OPEN, Type
+
+
+class MlDialect(StandardDialect):
+    name = domain = ML
+    newest = NEWEST_ML_OPSET
+
+    def plain_types(self, op: Op) -> list[Type]:
+        """Some of these operators have no inference in onnx."""
+        found = zip(op.outputs, super().plain_types(op))
+        return [declared_type(value) if type == OPEN else type for value, type in found]
+
+
+ONNX_ML = MlDialect()

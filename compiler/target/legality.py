@@ -1,0 +1,196 @@
+"""The target answers one question: is this operator, with these types and parameters, legal?"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from onnxc.dialects.catalog import history, is_standard, schema_at
+from onnxc.ir.dtypes import FLOAT, INT64, UINT64, DType
+from onnxc.ir.graph import Op
+from onnxc.ir.schemas import TENSOR_DTYPES, Formal, Schema, Trait
+from onnxc.ir.types import TensorType, Type, element_dtype
+from onnxc.ir.verifier import spell
+from onnxc.target.constraints import Constraint
+from onnxc.target.consumer import DATA, Consumer
+from onnxc.target.violations import Broken, Missing, OtherVersion, Violation, WrongForm, WrongType
+
+_LAST_DTYPE = {
+    3: DType.COMPLEX128, 4: DType.BFLOAT16, 9: DType.FLOAT8E5M2FNUZ, 10: DType.INT4,
+    11: DType.FLOAT4E2M1, 12: DType.FLOAT8E8M0, 13: DType.INT2, 14: DType.FLOAT6E3M2,
+}  # fmt: skip
+_FLOAT_KEY = TensorType(FLOAT).key
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    opsets: Mapping[str, int]
+    """The version of each standard domain."""
+    ir_version: int
+    consumers: tuple[Consumer, ...] = ()
+    without: frozenset[str] = frozenset()
+    without_types: frozenset[DType] = frozenset()
+    constraints: tuple[Constraint, ...] = ()
+    """Those that the options put on every operator."""
+    excused: tuple[str, ...] = ()
+    """Features that cannot arise, by the user's promise."""
+    _allowed: dict[tuple[Schema, str], frozenset[str]] = field(default_factory=dict, init=False)
+    _constraints: dict[str, list[tuple[str, Constraint]]] = field(default_factory=dict, init=False)
+    _schemas: dict[str, Schema | None] = field(default_factory=dict, init=False)
+
+    @property
+    def opset(self) -> int:
+        return self.opsets[""]
+
+    def __str__(self) -> str:
+        return " for ".join([f"opset {self.opset}", *(each.name for each in self.consumers)])
+
+    # What exists.
+
+    def schema(self, kind: str) -> Schema | None:
+        """The version of an operator that the target has, if it has any."""
+        if kind not in self._schemas:
+            schema = self._in_force(kind)
+            self._schemas[kind] = schema if schema and not self._lack(schema) else None
+        return self._schemas[kind]
+
+    def has(self, kind: str, dtype: DType | None = None) -> bool:
+        """Whether the target has the operator, and takes that type as its data."""
+        if (schema := self.schema(kind)) is None:
+            return False
+        data = next((f for f in schema.inputs if len(f.allowed) > 1), schema.outputs[0])
+        return dtype is None or TensorType(dtype).key in self.allowed(schema, data)
+
+    def holds(self, type: Type) -> bool:
+        """Whether a value of this type can exist at the target at all."""
+        if not isinstance(type, TensorType):
+            first = "Optional" if type.key.startswith("optional") else "SequenceAt"
+            exists = type.key.startswith(("map", "seq(map")) or self.schema(first) is not None
+            return exists and self.holds(TensorType(element_dtype(type)))
+        if type.dtype in self.without_types and type.dtype is not INT64:  # Shapes are int64.
+            return False
+        if type.dtype in self._too_new:
+            return False
+        cast = self._in_force("Cast")
+        assert cast
+        return type.dtype <= DType.COMPLEX128 or type.key in cast.inputs[0].allowed
+
+    def allowed(self, schema: Schema, formal: Formal) -> frozenset[str]:
+        """The types that an input or an output may have."""
+        if (found := self._allowed.get((schema, formal.variable))) is None:
+            found = formal.allowed - {TensorType(dtype).key for dtype in self._too_new}
+            for kernel in filter(None, (each.kernel(schema) for each in self.consumers)):
+                default = kernel.types.get(DATA) if _FLOAT_KEY in formal.allowed else None
+                if (dtypes := kernel.types.get(formal.variable, default)) is not None:
+                    found = frozenset(k for k in found if _within(k, dtypes))
+            if len(formal.allowed) > 1:
+                makes_shapes = Trait.CONVERTS in schema.traits
+                unwanted = self.without_types - ({INT64} if makes_shapes else set())
+                unwanted |= {UINT64} if INT64 in unwanted else set()  # It is no stand-in either.
+                found -= {TensorType(dtype).key for dtype in unwanted}
+            self._allowed[schema, formal.variable] = found
+        return found
+
+    def has_kernel(self, op: Op) -> bool:
+        """Whether the consumers run the operator at its own version, whatever the opset is."""
+        schema = op.schema
+        if schema is None or not all(each.kernel(schema) for each in self.consumers):
+            return False
+        typed = op.typed_inputs()
+        return all(value.type.key in self.allowed(schema, formal) for formal, value in typed)
+
+    # What is legal.
+
+    def accepts(self, op: Op) -> bool:
+        if op.schema is not None and op.schema is not self.schema(op.kind):
+            return False
+        return self.violation(op) is None
+
+    def violation(self, op: Op) -> Violation | None:
+        """The first reason why the operator is not legal as it stands."""
+        if (schema := op.schema) is None:
+            return self._unknown(op)
+        if schema is not self.schema(op.kind):
+            return self._other_version(schema)
+        if fault := self._type_fault(op, schema):
+            return WrongType(fault)
+        if fault := schema.dialect.form_fault(op):
+            return WrongForm(fault)
+        return next(self.broken(op), None)
+
+    def broken(self, op: Op) -> Iterator[Broken]:
+        """The constraints that the operator breaks, or will break at the target's version."""
+        for owner, constraint in self._constraints_on(op.kind):
+            if fault := constraint.fault(op):
+                yield Broken(f"{owner} does not take {op.kind} with {fault}", constraint)
+
+    def _constraints_on(self, kind: str) -> list[tuple[str, Constraint]]:
+        """Each with the name of whoever sets it."""
+        if kind not in self._constraints:
+            found = [("the target", each) for each in self.constraints]
+            for consumer in self.consumers:
+                kernel = (schema := self.schema(kind)) and consumer.kernel(schema)
+                own = consumer.constraints + (kernel.constraints if kernel else ())
+                found += [(consumer.name, each) for each in own if each.name not in self.excused]
+            self._constraints[kind] = found
+        return self._constraints[kind]
+
+    def _other_version(self, schema: Schema) -> Violation:
+        opset = self.opsets.get(schema.domain, self.opset)
+        if (in_force := self._in_force(schema.kind)) is None:
+            return Missing(f"opset {opset} has no {schema.kind}")
+        lack = self._lack(in_force)
+        return Missing(lack) if lack else OtherVersion(f"opset {opset} has {in_force}")
+
+    def _type_fault(self, op: Op, schema: Schema) -> str | None:
+        for formal, value in op.typed_inputs() + op.typed_outputs():
+            key = value.type.key
+            if key not in self.allowed(schema, formal) and element_dtype(value.type):
+                if key not in formal.allowed:
+                    return f"{schema} does not take {spell(key)} as '{formal.name}'"
+                if value.dtype in self._too_new:
+                    return f"IR version {self.ir_version} has no {value.dtype}"
+                if value.dtype in self.without_types:
+                    return f"{value.dtype} is unwanted"
+                names = " with ".join(each.name for each in self.consumers)
+                return f"{names} has no {schema} kernel for {spell(key)} as '{formal.name}'"
+        if self.without_types and op.has(Trait.CONVERTS):
+            (x,) = op.operands  # Only what a schema insists on, such as a shape, may be converted.
+            if x.dtype in self.without_types and (x.op is None or x.op.has(Trait.CONVERTS)):
+                return f"{x.dtype} is unwanted"
+        return None
+
+    def _unknown(self, op: Op) -> Violation | None:
+        """An operator without a schema passes through, unless its domain is a standard one."""
+        if is_standard(op.domain):
+            is_named = history(op.kind)
+            return Missing(
+                f"no version of {op.kind} fits it" if is_named else "ONNX has no such operator"
+            )
+        if op.kind in self.without:
+            return Missing(f"{op.kind} is unwanted")
+        lacking = next((each for each in self.consumers if op.kind not in each.kernels), None)
+        return lacking and Missing(f"{lacking.name} does not list this operator of another domain")
+
+    @cached_property
+    def _too_new(self) -> frozenset[DType]:
+        """The element types that came after the IR version, which may be older than the opset."""
+        last = max(dtype for version, dtype in _LAST_DTYPE.items() if version <= self.ir_version)
+        return frozenset(dtype for dtype in DType if dtype > last)
+
+    def _in_force(self, kind: str) -> Schema | None:
+        schema = schema_at(kind, self.opsets.get(kind.rpartition(".")[0], sys.maxsize))
+        return None if schema is None or schema.deprecated else schema
+
+    def _lack(self, schema: Schema) -> str | None:
+        if schema.kind in self.without:
+            return f"{schema.kind} is unwanted"
+        lacking = next((each for each in self.consumers if not each.kernel(schema)), None)
+        return lacking and f"{lacking.name} has no {schema} kernel"
+
+
+def _within(key: str, dtypes: frozenset[DType]) -> bool:
+    """A kernel's types speak of tensors. Sequences and the like go by the schema."""
+    return key not in TENSOR_DTYPES or TENSOR_DTYPES[key] in dtypes

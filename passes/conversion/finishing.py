@@ -1,0 +1,79 @@
+"""finishing: adds the copies that ONNX's format, or a consumer's reader, insists on."""
+
+from __future__ import annotations
+
+from onnxc.ir.dtypes import INT64
+from onnxc.ir.graph import Module, Op, Origin, Promises, Region, Value
+from onnxc.ir.rewriter import extend, set_inputs
+from onnxc.ir.types import TensorType
+from onnxc.passes.conversion.driver import convert
+from onnxc.passes.rewriting.builder import Builder
+from onnxc.passes.rewriting.context import Context
+from onnxc.passes.rewriting.expr import Expr
+from onnxc.target.legality import Target
+
+_COPIED = 2**16
+
+
+def finish(context: Context) -> None:
+    module, target = context.module, context.target
+    _separate_results(context)
+    if any(each.separate_constants for each in target.consumers):
+        _separate_constants(module.graph)
+    if any(each.no_unused_inputs for each in target.consumers):
+        _touch_unused_inputs(module, target)
+
+
+def _separate_constants(graph: Region) -> None:
+    """Gives each use of a constant its own copy. Weights that several operators share stay one."""
+    for op in graph.walk():
+        copies = [
+            Value.constant(v.const, v.name)
+            if v and v.const and v.is_literal and v.const.size <= _COPIED
+            else v
+            for v in op.inputs
+        ]
+        set_inputs(op, copies)
+
+
+def _touch_unused_inputs(module: Module, target: Target) -> None:
+    """Takes the shape of each input that the main graph's own operators do not read."""
+    graph, schema = module.graph, target.schema("Shape")
+    read = {value for op in graph.ops for value in op.operands}
+    for value in graph.inputs:
+        if value not in read:
+            origin = Origin("Shape", "", value.name)
+            op = Op(schema or "Shape", [value], [Value(TensorType(INT64))], {}, origin)
+            op.promises = Promises(excused=("empty-tensors",))
+            if target.accepts(op):
+                extend(graph, [op], [], graph.results)
+            else:
+                message = f"the {{node}} is unused, which {target} does not take"
+                module.log.add("blocker", "no-rule", message, ("input", value.name))
+
+
+def _separate_results(context: Context) -> None:
+    """Copies each result that a region does not compute, or gives twice, as ONNX requires."""
+    module = context.module
+    copies: set[Op] = set()
+    for region in [module.graph, *(r for op in module.graph.walk() for r in op.regions.values())]:
+        own = {value for op in region.ops for value in op.results}
+        names = [port.name for port in module.outputs] if region is module.graph else []
+        results = region.results
+        given: dict[str | None, Value] = {}
+        b = Builder(Origin("Identity", "", region.name))
+        for index, value in enumerate(results):
+            name = names[index] if names else None
+            passes_through = name == value.name if names else not isinstance(value.type, TensorType)
+            if name in given:
+                results[index] = given[name]
+            elif value in own:
+                own.remove(value)
+            elif not (passes_through and value in region.inputs):
+                results[index] = b.copy(Expr(b, value)).value
+            if name:
+                given[name] = results[index]
+        extend(region, [], b.ops, results)
+        copies.update(b.ops)
+    if not all(map(context.target.accepts, copies)):
+        convert(context, copies.__contains__)

@@ -1,0 +1,143 @@
+"""Computes in other element types than the model's, which is an assumption about its values.
+
+Each operator is wrapped in casts to and from the type that stands in. Those that meet cancel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxc.dialects.onnx import traits
+from onnxc.ir.bounds import bounds_of
+from onnxc.ir.dims import MAX_SIZE
+from onnxc.ir.dtypes import FLOAT16, INT64, UINT32, UINT64, Array, DType
+from onnxc.ir.errors import require
+from onnxc.ir.graph import Op, Value
+from onnxc.ir.schemas import Trait
+from onnxc.ir.tensors import Tensor
+from onnxc.passes.rewriting.expr import Expr
+from onnxc.passes.rewriting.match import Match
+from onnxc.target.choosing import STAND_INS
+
+_TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
+
+
+@dataclass(frozen=True)
+class TypeConversion:
+    mapping: Mapping[DType, DType]
+    """For each type that is to go, the one that stands in."""
+    keeps: Callable[[Op], bool] = lambda _: False
+    """Selects the operators that stay in their types all the same."""
+
+    @staticmethod
+    def removing(unwanted: Iterable[DType]) -> TypeConversion:
+        return TypeConversion({dtype: STAND_INS[dtype] for dtype in unwanted})
+
+    def operator(self, op: Match) -> list[Expr | None]:
+        """The operator in the new types, with its results cast back to the old ones."""
+        raw, mapping = op.raw, self.mapping
+        assert raw.schema
+        require(not self.keeps(raw))
+        if raw.has(Trait.CONVERTS):
+            return [self._shortened_cast(op)]
+        typed = raw.typed_inputs() + raw.typed_outputs()
+        chosen = {
+            f.variable: v.dtype for f, v in typed if v.dtype in mapping and len(f.allowed) > 1
+        }
+        attrs = {
+            n: mapping[v] for n, v in raw.attrs.items() if n in _TYPE_ATTRIBUTES and v in mapping
+        }
+        is_bound = {f.variable for f, _ in raw.typed_inputs()} >= chosen.keys()
+        require(chosen and (is_bound or attrs) and not raw.regions and op.kind != "BitCast")
+        require(all(_is_promised(op, dtype) for dtype in chosen.values()))
+        for formal, value in typed:
+            if formal.variable in chosen and not self._fits(value):
+                self._report(op, value.dtype)
+
+        inputs = [
+            x if x is None or raw.schema.input(n).variable not in chosen else self._operand(op, x)
+            for n, x in enumerate(op.operands)
+        ]
+        results = op.again_multi(op.output_count, *inputs, **attrs)
+        for old, new in zip(raw.outputs, results):
+            if old and old.shape is not None:
+                new.shaped(old.shape)
+        return [old and new.cast(old.dtype) for old, new in zip(raw.outputs, results)]
+
+    def constant(self, tensor: Tensor) -> Tensor:
+        """What does not fit becomes the type's limit. The numbers are converted when written."""
+        dtype = self.mapping[tensor.dtype]
+        return Tensor(dtype, tensor.shape, lambda: _saturated(tensor.array(), dtype))
+
+    def misfits(self, tensor: Tensor) -> Array:
+        """The finite elements that the new type cannot reach."""
+        dtype = self.mapping[tensor.dtype]
+        if dtype.holds(tensor.dtype):
+            return np.empty(0)
+        data, (least, most) = tensor.array(), dtype.limits
+        return np.asarray(data[np.isfinite(data) & ((data < least) | (data > most))], np.float64)
+
+    def _fits(self, value: Value) -> bool:
+        if not value.dtype.is_integer:
+            return False
+        new = self.mapping[value.dtype]
+        return value.const is not None or new.holds_integers(*(bounds_of(value) or (0, 0)))
+
+    def _report(self, op: Match, dtype: DType) -> None:
+        new = self.mapping[dtype]
+        if new.holds(dtype):
+            message = f"{{node}} computes in {new}, and no longer rounds"
+            op.note("approximation", "widened-type", message)
+        else:
+            message = f"{{node}} assumes that its {dtype} values fit {new}"
+            op.note("assumption", "narrowed-type", message)
+
+    def _shortened_cast(self, op: Match) -> Expr:
+        """A cast from a type that is to go starts from what stands in for its operand."""
+        (x,), result = op.inputs, op.result.dtype
+        require(x.dtype in self.mapping and (x.is_const or x.source("Cast")))
+        require(_is_promised(op, x.dtype))
+        new = self._operand(op, x)
+        if not self._fits(x.value) and not x.dtype.holds(new.dtype) and x.dtype is not FLOAT16:
+            self._report(op, x.dtype)
+        return new.cast(result)
+
+    def _operand(self, op: Match, x: Expr) -> Expr:
+        new = self.mapping[x.dtype]
+        if (tensor := x.value.const) is not None:
+            if x.dtype.is_integer:
+                only_compares = op.kind in traits.MOVES | traits.ORDER_BASED
+                misfits = self.misfits(tensor)
+                is_fine = not misfits.size or (only_compares and means_the_end(misfits))
+                require(is_fine, f"a constant of its does not fit {new}")
+            return op.b.constant(self.constant(tensor))
+        (origin,) = x.source("Cast") or [x]
+        if origin.dtype in self.mapping and origin is not x:
+            origin = self._operand(op, origin)
+        if origin is not x and not (x.dtype.holds(origin.dtype) and new.holds(origin.dtype)):
+            self._report(op, x.dtype)
+        result = origin.cast(new)
+        if new.is_integer:
+            return result.within(max(x.bounds[0], new.limits[0]), new.limits[1])
+        return result
+
+
+def means_the_end(numbers: Array) -> bool:
+    """A number that no size reaches means "to the end", and a type's limit means the same."""
+    return bool(np.all(np.abs(numbers) >= MAX_SIZE))
+
+
+def _is_promised(op: Match, dtype: DType) -> bool:
+    """The user's promise covers the model's values and indices, not a type that a rule needs."""
+    in_source = {value.dtype for value in op.source.operands + op.source.results}
+    return dtype in in_source or (dtype is INT64 and in_source.isdisjoint((UINT32, UINT64)))
+
+
+def _saturated(data: Array, dtype: DType) -> Array:
+    if dtype.holds(DType.of(data.dtype)):
+        return data.astype(dtype.numpy)
+    clipped = np.where(np.isinf(data), data, np.clip(data, *dtype.limits))
+    return clipped.astype(dtype.numpy)

@@ -1,0 +1,161 @@
+"""Values of element types that the target lacks, carried in a wider type that it holds.
+
+Such a value is a constant, or comes from a Cast: every other operator is computed in a wider type
+and then cast. The user of the value takes that Cast's operand instead, and rounds it by arithmetic.
+"""
+
+from __future__ import annotations
+
+import math
+from weakref import WeakValueDictionary
+
+import ml_dtypes
+import numpy as np
+
+from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, INT8, INT32, STRING, UINT8, DType
+from onnxc.ir.graph import Op
+from onnxc.ir.tensors import Tensor
+from onnxc.passes.rewriting import Decline, Expr, MalformedError, require
+from onnxc.target.legality import Target
+
+FNUZ = (DType.FLOAT8E4M3FNUZ, DType.FLOAT8E5M2FNUZ)
+FLOAT8 = (DType.FLOAT8E4M3FN, DType.FLOAT8E5M2, *FNUZ)
+
+_INFINITE = (DType.FLOAT8E5M2, DType.BFLOAT16, FLOAT16, FLOAT, DOUBLE)
+_SMALLEST_FIRST = (DType.UINT4, DType.INT4, UINT8, INT8, DType.FLOAT8E4M3FN, FLOAT16, INT32, FLOAT)
+_HEADROOM = 2.0**32
+
+_WIDER_WEIGHTS: WeakValueDictionary[tuple[Tensor, DType], Tensor] = WeakValueDictionary()
+"""A weight with several users, such as a tied embedding, must still be written only once."""
+
+
+def has_infinity(dtype: DType) -> bool:
+    return dtype in _INFINITE
+
+
+def smallest_normal(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype.numpy).smallest_normal)
+
+
+def sign_bit(x: Expr) -> Expr:
+    """-1 or 1, also for a zero: its reciprocal is an infinity of its sign."""
+    return x.b.Clip(x + 1 / x, -1, 1)
+
+
+def carriers(dtype: DType) -> list[DType]:
+    """The types of the same kind that hold all of its values, the smallest first."""
+
+    def holds(wider: DType) -> bool:
+        if wider is DType.FLOAT8E4M3FN:
+            return dtype.is_float and dtype.bits < 8
+        return wider.is_float == dtype.is_float and wider.holds(dtype)
+
+    return [each for each in _SMALLEST_FIRST if each is not dtype and holds(each)]
+
+
+def carried(x: Expr, target: Target) -> Expr:
+    """The same numbers, in a type that the target holds."""
+    if target.holds(x.type):
+        return x
+    if x.value.const is not None:
+        return _wider_constant(x, x.value.const, target)
+    cast = x.value.op
+    if cast is None or cast.kind != "Cast" or x.dtype.bits > 16:
+        raise Decline(f"its operand is {x.dtype}, a type that the target lacks")
+    source = carried(Expr(x.b, cast.operands[0]), target)
+    if _is_exact(cast, source):
+        return source
+    if x.dtype.is_integer:
+        return _wrapped(source, x.dtype)
+    is_long = source.dtype.is_integer and not FLOAT.holds_integers(*source.bounds)
+    would_round_twice = source.dtype is DOUBLE or (is_long and target.has("Mul", DOUBLE))
+    source = source.cast(DOUBLE if would_round_twice else FLOAT)
+    if x.dtype is DType.FLOAT8E8M0:
+        return _power_of_two(source, cast.attr("round_mode") or "up", _saturates(cast))
+    return _rounded(source, x.dtype, cast)
+
+
+def _wider_constant(x: Expr, tensor: Tensor, target: Target) -> Expr:
+    """The numbers are converted only when the model is written, one weight at a time."""
+    dtype = next((each for each in carriers(x.dtype) if target.has("Cast", each)), None)
+    require(dtype, f"the target has no type that holds {x.dtype}")
+    assert dtype
+    between = np.float32 if dtype.is_float else np.int8  # numpy lacks most direct conversions.
+    converted = Tensor(
+        dtype, tensor.shape, lambda: tensor.array().astype(between).astype(dtype.numpy, copy=False)
+    )
+    wider = x.b.constant(_WIDER_WEIGHTS.setdefault((tensor, dtype), converted))
+    if dtype.is_integer:
+        wider.value.bounds = x.dtype.limits
+    return wider
+
+
+def _is_exact(cast: Op, source: Expr) -> bool:
+    """Whether the Cast changes no value, such as the one that ends a widened Transpose."""
+    dtype = cast.results[0].dtype
+    is_whole = source.dtype.is_integral and dtype is not DType.FLOAT8E8M0
+    return cast.promises.lossless or (is_whole and dtype.holds_integers(*source.bounds))
+
+
+def _saturates(cast: Op) -> bool:
+    dtype = cast.results[0].dtype
+    return dtype.bits < 8 or (dtype.bits == 8 and cast.attr("saturate") != 0)
+
+
+def _wrapped(x: Expr, dtype: DType) -> Expr:
+    """Unlike the wider integers, those below 8 bits round a float to the nearest."""
+    if x.dtype is STRING or x.dtype.is_float:
+        x = x.cast(DOUBLE if x.dtype is DOUBLE else FLOAT)
+        x = x.b.Round(x) if dtype.bits < 8 else x
+    least: int = dtype.limits[0]
+    return (x.cast(INT32) - least) % (1 << dtype.bits) + least
+
+
+def _shortened(size: Expr, digits: int, floor: float) -> Expr:
+    """Rounds a finite magnitude to so many digits, with ties to even (Veltkamp's splitting).
+
+    Adding a larger number pushes the other digits out. Below `floor` that number stays the same,
+    which gives the even spacing of subnormal numbers.
+    """
+    larger = size.b.Clip(size, floor) * 2.0 ** (size.dtype.digits - digits)
+    total = size + larger
+    return total - (total - size)
+
+
+def shortened_with_headroom(size: Expr, digits: int, floor: float) -> Expr:
+    """The same for numbers so large that the larger number would overflow."""
+    scale = size.b.Where(size > _HEADROOM, size.b.constant(_HEADROOM, size.dtype), 1)
+    return _shortened(size / scale, digits, floor) * scale
+
+
+def _rounded(x: Expr, dtype: DType, cast: Op) -> Expr:
+    b, most, floor = x.b, dtype.limits[1], 1.5 * smallest_normal(dtype)
+    if dtype is DType.BFLOAT16 and x.dtype is FLOAT:  # The largest float rounds up to infinity.
+        size = shortened_with_headroom(b.Clip(abs(x), 0, FLOAT.limits[1]), dtype.digits, floor)
+    elif _saturates(cast):
+        size = _shortened(b.Clip(abs(x), 0, most), dtype.digits, floor)
+    else:
+        size = _shortened(b.Clip(abs(x), 0, 2 * most), dtype.digits, floor)
+        overflow = b.constant(math.inf if has_infinity(dtype) else math.nan, x.dtype)
+        size = size * b.Where(size > most, overflow, 1)
+    result = size * sign_bit(x)
+    if dtype in FNUZ:  # Either addend turns -0.0 into 0.0, and the first infinity into NaN.
+        return b.Add(result, x - x if cast.version < 24 else 0)
+    return b.Where(b.IsNaN(x), most, result) if dtype.bits < 8 else result
+
+
+def _power_of_two(x: Expr, mode: str, saturates: bool) -> Expr:
+    b, (least, most) = x.b, DType.FLOAT8E8M0.limits
+    size = b.Clip(abs(x), least, most)
+    near = shortened_with_headroom(size, 1, 0)
+    below = b.Where(near > size, near / 2, near)
+    match mode:
+        case "down":
+            result = below
+        case "up":
+            result = b.Where(size > below, below * 2, below)
+        case "nearest":
+            result = b.Where(size >= below * 1.5, below * 2, below)
+        case _:
+            raise MalformedError(f"'{mode}' is not a round_mode of Cast")
+    return result if saturates else b.Where(size == abs(x), result, math.nan)

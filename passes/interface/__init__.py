@@ -1,0 +1,1 @@
+"""The changes to a model's inputs and outputs."""

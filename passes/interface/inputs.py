@@ -1,0 +1,88 @@
+"""inputs: the changes to the model's inputs that the user asked for, or that the target forces."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from operator import index
+
+from onnxc import advice
+from onnxc.diagnostics import OptionError
+from onnxc.ir.dims import MAX_SIZE, Dim, new_size
+from onnxc.ir.graph import Module, Value
+from onnxc.ir.rewriter import redirect
+from onnxc.ir.types import TensorType
+from onnxc.options import suggestion
+from onnxc.passes.rewriting.context import Context
+
+_DEFAULTS_SINCE_IR_VERSION = 4
+
+
+def prepare_inputs(context: Context) -> None:
+    module, options, target = context.module, context.options, context.target
+    _fix_dims(module, options.dims)
+    _fix_shapes(module, options.input_shapes)
+    if options.freeze_defaults or target.ir_version < _DEFAULTS_SINCE_IR_VERSION:
+        _freeze_defaults(module, asked=options.freeze_defaults)
+    for consumer in target.consumers:
+        for value in module.graph.inputs if consumer.fixed_shapes else ():
+            if value.static_shape is None:
+                message = f"{consumer.name} needs fixed shapes, and '{value.name}' is {value.type}"
+                module.log.add(
+                    "blocker", "dynamic-shape", message, help=f"give {advice.fix_shape(value)}"
+                )
+
+
+def _freeze_defaults(module: Module, asked: bool) -> None:
+    for value, tensor in module.defaults.items():
+        redirect(value, Value.constant(tensor))
+        if asked:
+            module.log.add("rewrite", "freeze", "froze the {node}", ("input", value.name))
+        else:
+            message = "IR version 3 has no defaults, so the {node} is now a constant"
+            module.log.add("assumption", "default-frozen", message, ("input", value.name))
+    module.inferred &= not module.defaults
+    module.graph.inputs = [value for value in module.graph.inputs if value not in module.defaults]
+    module.defaults = {}
+
+
+def _fix_dims(module: Module, sizes: Mapping[str, int]) -> None:
+    """Goes by the declared names, so that it also works on a module that it has fixed before."""
+    named = {
+        value: [dim.dim_param for dim in value.declared.type.tensor_type.shape.dim]
+        for value in module.graph.inputs
+        if value.declared
+    }
+    known = dict.fromkeys(name for names in named.values() for name in names if name)
+    for name in sizes:
+        if name not in known:
+            raise OptionError(f"no input has a dimension '{name}'{suggestion(name, known)}")
+    for value, names in named.items():
+        if any(name in sizes for name in names):
+            _fix(module, value, [sizes.get(name) for name in names])
+
+
+def _fix_shapes(module: Module, shapes: Mapping[str, Sequence[int | None]]) -> None:
+    inputs = {value.name: value for value in module.graph.inputs}
+    for name, sizes in shapes.items():
+        if name not in inputs:
+            raise OptionError(f"the model has no input '{name}'{suggestion(name, inputs)}")
+        _fix(module, inputs[name], [None if size == -1 else size for size in sizes])
+
+
+def _fix(module: Module, value: Value, sizes: list[int | None]) -> None:
+    """None leaves an axis as it is."""
+    misfit = OptionError(f"the input '{value.name}' is {value.type}, so it cannot be {sizes}")
+    old = [new_size() for _ in sizes] if value.shape is None else value.shape
+    if not isinstance(value.type, TensorType) or len(old) != len(sizes):
+        raise misfit
+    shape: list[Dim] = [dim if size is None else index(size) for dim, size in zip(old, sizes)]
+    for before, after in zip(old, shape):
+        if isinstance(after, int) and (
+            not 0 <= after <= MAX_SIZE or (isinstance(before, int) and before != after)
+        ):
+            raise misfit
+    default = module.defaults.get(value)
+    if default and any(isinstance(a, int) and a != b for a, b in zip(shape, default.shape)):
+        raise OptionError(f"the default of '{value.name}' has the shape {list(default.shape)}")
+    if tuple(shape) != value.shape:
+        value.type, module.inferred = TensorType(value.dtype, tuple(shape)), False

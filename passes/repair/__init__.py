@@ -1,0 +1,1 @@
+"""The passes that repair models whose types ONNX rejects."""

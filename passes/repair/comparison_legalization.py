@@ -1,0 +1,60 @@
+"""comparison-legalization: truth is bool, and every comparison is exact at the target."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from onnxc.dialects.onnx.traits import COMPARISONS
+from onnxc.ir.dtypes import BOOL, DType
+from onnxc.ir.graph import Module, Op, Region, Value
+from onnxc.ir.rewriter import Replacement, extend
+from onnxc.passes.conversion.driver import convert
+from onnxc.passes.repair.casts import keep_output_types, retyped
+from onnxc.passes.repair.scalar_promotion import promote
+from onnxc.passes.rewriting.builder import Builder
+from onnxc.passes.rewriting.casting import cast
+from onnxc.passes.rewriting.context import Context
+from onnxc.passes.type_inference import infer_module
+
+
+def legalize_comparisons(context: Context) -> None:
+    module = context.module
+    if any(any(_truth_casts(op)) for op in module.graph.walk()):
+        infer_module(module, partial(_repair, module))
+    for op in module.graph.walk():
+        if op.kind == "Loop" and _is_number(op.regions["body"].results[0]):
+            _cast_condition(op, op.regions["body"])
+            _report(module, op)
+    keep_output_types(module, lambda _: True)
+    convert(context, lambda op: op.kind in COMPARISONS, final=False)
+
+
+def _repair(module: Module, op: Op) -> Replacement | None:
+    """A number where ONNX wants bool means "not zero", which is what a Cast to bool gives."""
+    if not any(dtypes := _truth_casts(op)):
+        return promote(module, op)  # What follows a repair may only now turn out ill-typed.
+    _report(module, op)
+    return retyped(op, dtypes)
+
+
+def _truth_casts(op: Op) -> list[DType | None]:
+    schema = op.schema
+    return [
+        BOOL if schema and value and schema.input(index).wants_truth and _is_number(value) else None
+        for index, value in enumerate(op.inputs)
+    ]
+
+
+def _cast_condition(op: Op, body: Region) -> None:
+    b = Builder(op.origin)
+    condition, *others = body.results
+    results = [cast(b, condition, BOOL), *others]
+    extend(body, [], b.ops, results)
+
+
+def _is_number(value: Value) -> bool:
+    return value.dtype.is_integer or value.dtype.is_float
+
+
+def _report(module: Module, op: Op) -> None:
+    module.log.add("repair", "truth", "read a number as 'not zero' for {node}", op.origin.node)

@@ -1,0 +1,34 @@
+"""What both drivers share, and all that a file of rules imports from them."""
+
+from onnxc.ir.errors import Decline, MalformedError, require
+from onnxc.passes.rewriting.builder import Builder
+from onnxc.passes.rewriting.expr import Expr
+from onnxc.passes.rewriting.match import Match, Revision
+from onnxc.passes.rewriting.rule import (
+    FIRST,
+    LAST,
+    decomposes,
+    keeps_meaning,
+    lowers,
+    raises,
+    simplifies,
+    works_around,
+)
+
+__all__ = [
+    "FIRST",
+    "LAST",
+    "Builder",
+    "Decline",
+    "Expr",
+    "MalformedError",
+    "Match",
+    "Revision",
+    "decomposes",
+    "keeps_meaning",
+    "lowers",
+    "raises",
+    "require",
+    "simplifies",
+    "works_around",
+]

@@ -1,0 +1,301 @@
+"""Builds operators into a detached list, inferring their types and folding constants on the way."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from onnxc import limits
+from onnxc.dialects.catalog import history, schema_at
+from onnxc.dialects.onnx.control_flow import known_branch
+from onnxc.ir.bounds import tighten
+from onnxc.ir.dims import MAX_SIZE
+from onnxc.ir.dtypes import BOOL, FLOAT, INT64, STRING, Array, DType
+from onnxc.ir.errors import Decline, require
+from onnxc.ir.graph import Op, Origin, Promises, Region, Value
+from onnxc.ir.inference import infer
+from onnxc.ir.protos import read_type, write_type
+from onnxc.ir.schemas import TENSOR_DTYPES, Schema
+from onnxc.ir.tensors import Tensor
+from onnxc.ir.types import TensorType, Type, meet
+from onnxc.ir.verifier import signature_fault
+from onnxc.passes.rewriting.expr import Expr, Operand, Size
+
+PINNED_OPSET = 21
+"""Formulas are written against this opset. A later operator is built at its first version."""
+
+
+class Builder:
+    """`b.Softmax(x, axis=-1)` builds that operator as the pinned opset defines it.
+
+    A Python number or list takes the type of the operands that it must agree with, or else int64
+    or float. An operand or an attribute that is None is left out.
+    """
+
+    def __init__(self, origin: Origin, excused: tuple[str, ...] = ()) -> None:
+        self.origin, self.excused = origin, excused
+        self.ops: list[Op] = []
+        self._made: set[Value] = set()
+
+    @staticmethod
+    def replacing(op: Op) -> Builder:
+        return Builder(op.origin, op.promises.excused)
+
+    def __getattr__(self, kind: str) -> Callable[..., Expr]:
+        if not kind[0].isupper():
+            raise AttributeError(kind)
+        return partial(self.op, kind)
+
+    def op(self, kind: str | Schema, /, *inputs: Operand | None, **attrs: Any) -> Expr:
+        """An operator with one output. A schema in place of the kind chooses the version."""
+        return self.multi(kind, 1, *inputs, **attrs)[0]
+
+    def multi(
+        self, kind: str | Schema, outputs: int, /, *inputs: Operand | None, **attrs: Any
+    ) -> list[Expr]:
+        """An operator with any number of outputs."""
+        schema = kind if isinstance(kind, Schema) else _pinned(kind)
+        regions = {name: each for name, each in attrs.items() if isinstance(each, Region)}
+        attrs = attributes({name: each for name, each in attrs.items() if name not in regions})
+        results = [Value() for _ in range(outputs)]
+        op = Op(schema, self.operands(schema, inputs), results, attrs, self.origin, regions)
+        if self.excused:
+            op.promises = Promises(self.excused)
+        if fault := signature_fault(op):
+            raise TypeError(fault)
+        return [Expr(self, value) for value in self._append(op) if value]
+
+    def _append(self, op: Op) -> list[Value | None]:
+        infer(op, _keep_as_built)
+        if all(value.const is not None for value in op.results):
+            return [value and value.const and Value.constant(value.const) for value in op.outputs]
+        if len(op.outputs) == 1 and (result := op.results[0]).elements:
+            for operand in op.operands:
+                if operand.elements == result.elements and operand.type == result.type:
+                    return [operand]
+        self.place(op)
+        return op.outputs
+
+    def place(self, op: Op) -> None:
+        """Appends an operator as it is, with the results that it has."""
+        for value in op.results:
+            value.op = op
+        self._made.update(op.results)
+        self.ops.append(op)
+
+    def copy(self, x: Expr, kind: str = "Identity", **attrs: Any) -> Expr:
+        """An operator that only copies, and is kept although its result is known."""
+        result = Value(x.type if kind != "Squeeze" else TensorType(x.dtype, ()))
+        promises = Promises(self.excused, separates=True)
+        self.place(Op(_pinned(kind), [x.value], [result], attrs, self.origin, promises=promises))
+        return Expr(self, result)
+
+    def made(self, value: Value) -> bool:
+        """Whether this builder computes the value."""
+        return value in self._made
+
+    # Operands.
+
+    def operands(self, schema: Schema, inputs: Sequence[Operand | None]) -> list[Value | None]:
+        """Turns literals, and values whose data is known, into constants."""
+        values: list[Value | None] = []
+        for index, each in enumerate(inputs):
+            if each is None:
+                values.append(None)
+            elif isinstance(each, Expr):
+                const = None if each.value.is_literal else each.value.const
+                values.append(Value.constant(const) if const else each.value)
+            else:
+                values.append(self.constant(each, _literal_type(schema, index, inputs)).value)
+        return values
+
+    def expr(self, operand: Operand, dtype: DType | None = None) -> Expr:
+        return operand if isinstance(operand, Expr) else self.constant(operand, dtype)
+
+    def constant(self, data: Any, dtype: DType | None = None) -> Expr:
+        """A constant from a Tensor, an array or Python's literals. Integers must fit exactly."""
+        if isinstance(data, Tensor):
+            return Expr(self, Value.constant(data))
+        given = np.asarray(data)
+        if dtype is None:
+            is_python = not isinstance(data, np.ndarray | np.generic) and given.dtype == np.float64
+            dtype = (FLOAT if given.size else INT64) if is_python else DType.of(given.dtype)
+        _require_foldable(given.size)
+        with np.errstate(over="ignore", invalid="ignore"):
+            array = given.astype(dtype.numpy)
+        if dtype.is_integral and array.tolist() != given.tolist():
+            raise Decline(f"it needs a constant that does not fit {dtype}")
+        return Expr(self, Value.constant(Tensor(dtype, array.shape, array)))
+
+    def vector(self, *items: Size) -> Expr:
+        """Joins integers, scalars and lists into one list of int64, such as a shape."""
+        parts: list[Expr | list[int]] = []
+        for item in items:
+            known = item.const if isinstance(item, Expr) else np.asarray(item)
+            if known is None:
+                assert isinstance(item, Expr)
+                parts.append((item.unsqueeze(0) if item.rank == 0 else item).cast(INT64))
+            elif parts and isinstance(parts[-1], list):
+                parts[-1] += known.ravel().tolist()
+            else:
+                parts.append(known.ravel().tolist())
+        return self.concat([self.expr(part, INT64) for part in parts or [[]]], 0)
+
+    # Idioms that many rules share.
+
+    def concat(self, parts: Sequence[Expr], axis: int) -> Expr:
+        return parts[0] if len(parts) == 1 else self.Concat(*parts, axis=axis)
+
+    def iota(self, count: Size) -> Expr:
+        """0 ... count-1, as int64."""
+        return self.Range(0, self.expr(count, INT64), 1)
+
+    def positions(self, x: Expr, axes: int | None = None) -> Expr:
+        """For each element of `x`, its place once `x` is flattened. Or so for its first axes."""
+        if x.value.shape is None:
+            return self.iota(self.Size(x)).reshape(self.Shape(x))
+        places, sizes = self.constant(0), x.dims[:axes]
+        for axis, size in enumerate(sizes):
+            stride = self.product(sizes[axis + 1 :])
+            places = self.iota(size).along(axis, len(sizes)) * stride + places
+        return places.within(0)
+
+    def table(self, size: int, compute: Callable[[int], Array]) -> Expr:
+        """A constant that is computed only if its `size` in elements is within the limit."""
+        _require_foldable(size)
+        return self.constant(compute(size))
+
+    def full(self, shape: Expr | Sequence[Size], fill: Operand, dtype: DType | None = None) -> Expr:
+        shape = shape if isinstance(shape, Expr) else self.vector(*shape)
+        return self.Expand(self.expr(fill, dtype), shape)
+
+    def product(self, sizes: Sequence[Size]) -> Expr:
+        known = [size for size in sizes if not isinstance(size, Expr) or size.is_const]
+        result = self.constant(math.prod(map(_integer, known)), INT64)
+        for size in sizes:
+            if isinstance(size, Expr) and not size.is_const:
+                result = (size * result).within(0)
+        return result
+
+    # Regions.
+
+    def region(
+        self, types: Sequence[Type], body: Callable[..., Sequence[Operand]], name: str = "body"
+    ) -> Region:
+        """Builds a region. `body` gets one Expr for each type, and may use values from outside.
+
+        A type must hold in every iteration: give a length that changes a `new_size()`.
+        """
+        inputs = [Value(type) for type in types]
+        self._made.update(inputs)
+        outer, self.ops = self.ops, []
+        try:
+            results = [self.expr(each).value for each in body(*(Expr(self, v) for v in inputs))]
+            return Region(name, inputs, self.ops, results)
+        finally:
+            self.ops = outer
+
+    def loop(
+        self, trips: Size, carried: Sequence[Expr], body: Callable[..., Sequence[Expr]]
+    ) -> list[Expr]:
+        """A counted Loop over values that keep their shapes. `body` gets the counter first.
+
+        What it returns past the carried values is stacked over the iterations.
+        """
+
+        def iteration(counter: Expr, go_on: Expr, *values: Expr) -> list[Expr]:
+            return [go_on, *body(counter.within(0, MAX_SIZE), *values)]
+
+        types = [TensorType(INT64, ()), TensorType(BOOL, ()), *(each.type for each in carried)]
+        region = self.region(types, iteration)
+        count = len(region.results) - 1
+        return self.multi("Loop", count, self.expr(trips, INT64), True, *carried, body=region)
+
+    def inline(self, region: Region, arguments: Sequence[Expr]) -> list[Expr]:
+        """Builds a copy of a region's operators here, and returns its results."""
+        copies = dict(zip(region.inputs, (each.value for each in arguments), strict=True))
+        return [Expr(self, value) for value in self._copy(region, copies)]
+
+    def _copy(self, region: Region, copies: dict[Value, Value]) -> list[Value]:
+        for op in region.ops:
+            inputs = [value and copies.get(value, value) for value in op.inputs]
+            if branch := known_branch(op.like(inputs, ())):
+                copies.update(zip(op.results, self._copy(branch, copies)))
+                continue
+            outputs = [value and _blank(value) for value in op.outputs]
+            regions = {name: self._copy_region(inner, copies) for name, inner in op.regions.items()}
+            copy = op.like(inputs, outputs)
+            copy.regions = regions
+            for old, new in zip(op.outputs, self._append(copy)):
+                if old and new:
+                    tighten(new, old.bounds)
+                    if self.made(new):  # Symbols may differ between copies, but not what is fixed.
+                        new.type = meet(new.type, read_type(write_type(old.type)))
+                    copies[old] = new
+        return [copies.get(value, value) for value in region.results]
+
+    def _copy_region(self, region: Region, copies: dict[Value, Value]) -> Region:
+        def body(*arguments: Expr) -> list[Expr]:
+            for old, new in zip(region.inputs, arguments):
+                copies[old] = new.value
+                new.value.name, new.value.declared = old.name, old.declared
+            return [Expr(self, value) for value in self._copy(region, copies)]
+
+        return self.region([value.type for value in region.inputs], body, region.name)
+
+
+def attributes(given: dict[str, Any]) -> dict[str, Any]:
+    """Attribute values in the form that the IR keeps. Those that are None are left out."""
+    return {name: _attribute(value) for name, value in given.items() if value is not None}
+
+
+def _attribute(value: Any) -> Any:
+    if isinstance(value, list | tuple | range):
+        return tuple(map(_attribute, value))
+    if isinstance(value, np.ndarray):
+        return Tensor.of(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    return int(value) if isinstance(value, int) else value
+
+
+def _require_foldable(size: int) -> None:
+    limit = limits.FOLDED_ELEMENTS
+    require(size <= limit, f"it needs a constant of {size:,} elements, and the limit is {limit:,}")
+
+
+def _pinned(kind: str) -> Schema:
+    schema = schema_at(kind, PINNED_OPSET) or next(iter(history(kind)), None)
+    require(schema, f"the installed onnx package has no {kind}")
+    assert schema
+    return schema
+
+
+def _literal_type(schema: Schema, index: int, inputs: Sequence[Operand | None]) -> DType | None:
+    formal, literal = schema.input(index), inputs[index]
+    for other, each in enumerate(inputs):
+        agrees = formal.homogeneous and schema.input(other).variable == formal.variable
+        if agrees and isinstance(each, Expr):
+            return each.dtype
+    if len(formal.allowed) == 1:
+        return TENSOR_DTYPES[next(iter(formal.allowed))]
+    return STRING if isinstance(literal, str) else None
+
+
+def _integer(size: Size) -> int:
+    data: Array | int = size.data("a size") if isinstance(size, Expr) else size
+    return int(data)
+
+
+def _blank(value: Value) -> Value:
+    copy = Value(name=value.name)
+    copy.declared = value.declared
+    return copy
+
+
+def _keep_as_built(_: Region) -> None:
+    """A region's operators were inferred as they were built."""

@@ -1,1 +1,0 @@
-"""Attention, and the operators that transformers and their relatives put around it."""

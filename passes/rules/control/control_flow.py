@@ -1,0 +1,204 @@
+"""If, Loop and SequenceMap."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+
+from onnxc.dialects.onnx.control_flow import known_branch
+from onnxc.ir.dtypes import BOOL, FLOAT, INT64, STRING, DType
+from onnxc.ir.graph import Region, Value
+from onnxc.ir.types import (
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    element_dtype,
+    shapes_conflict,
+)
+from onnxc.passes.formulas.collecting import declared_like, without_carried_sequences
+from onnxc.passes.formulas.optionals import contents_of
+from onnxc.passes.formulas.sequences import element_of, length_of, sequence_of, tensors_of
+from onnxc.passes.rewriting import (
+    Builder,
+    Expr,
+    Match,
+    Revision,
+    decomposes,
+    keeps_meaning,
+    lowers,
+    require,
+)
+
+REVIEWED = keeps_meaning("If Loop", 11, 13, 16, 19, 21, 23, 24, 25)
+
+_VERSIONS = (1, 11, 13, 16, 19, 21, 23, 24, 25)
+_MAX_UNROLLED_OPERATORS = 4096
+
+
+def _branches(op: Match) -> tuple[Region, Region]:
+    return op.regions["then_branch"], op.regions["else_branch"]
+
+
+@lowers("If", 11)
+def branches_of_one_shape(op: Match, b: Builder) -> Revision:
+    """Before, inference takes what it knows of one branch's shapes to hold for the other too."""
+    for first, second in zip(*(branch.results for branch in _branches(op))):
+        require(not shapes_conflict(first.type, second.type), "its branches differ in shape")
+        if first.shape is None or first.type != second.type:
+            op.assume("branch-shapes", "both branches give tensors of the same shapes")
+    return op.revised()
+
+
+@decomposes("If", *_VERSIONS)
+def the_branch_taken(op: Match, b: Builder) -> list[Expr]:
+    branch = known_branch(op.raw)
+    require(branch)
+    assert branch
+    return b.inline(branch, [])
+
+
+@decomposes("If Loop", *_VERSIONS)
+def bfloat16_as_float(op: Match, b: Builder) -> list[Expr]:
+    """Control flow takes this type later than the operators inside it do."""
+    require(any(value.dtype is DType.BFLOAT16 for value in op.raw.results))
+
+    def widened(x: Expr) -> Expr:
+        return x.cast(FLOAT) if x.value.dtype is DType.BFLOAT16 else x
+
+    def restored(values: Sequence[Expr], likes: Sequence[Value | None]) -> list[Expr]:
+        return [x.cast(v.dtype) if v and v.dtype else x for x, v in zip(values, likes)]
+
+    def body(region: Region, *values: Expr) -> list[Expr]:
+        return [widened(x) for x in b.inline(region, restored(values, region.inputs))]
+
+    def rebuilt(region: Region) -> Region:
+        types = [widened(Expr(b, value)).type for value in region.inputs]
+        return declared_like(region, b.region(types, partial(body, region)))
+
+    regions = {name: rebuilt(region) for name, region in op.regions.items()}
+    inputs = [None if x is None else widened(x) for x in op.operands]
+    return restored(b.multi(op.kind, op.output_count, *inputs, **regions), op.raw.outputs)
+
+
+def _unpacked(x: Expr) -> list[Expr]:
+    """The tensors that make up a value."""
+    if isinstance(x.type, OptionalType):
+        contents = contents_of(x)
+        require(contents, "a branch gives an empty optional")
+        return _unpacked(contents[0])
+    return tensors_of(x) if isinstance(x.type, SequenceType) else [x]
+
+
+def _packed(b: Builder, type: Type, tensors: list[Expr]) -> Expr:
+    if isinstance(type, OptionalType):
+        return b.Optional(_packed(b, type.element, tensors))
+    return sequence_of(b, tensors, type) if isinstance(type, SequenceType) else tensors[0]
+
+
+@decomposes("If", *_VERSIONS)
+def tensor_by_tensor(op: Match, b: Builder) -> list[Expr]:
+    types = [value.type for value in _branches(op)[0].results]
+    require(not all(isinstance(type, TensorType) for type in types))
+    counts: list[list[int]] = []
+
+    def tensors(branch: Region) -> list[Expr]:
+        groups = [_unpacked(x) for x in b.inline(branch, [])]
+        counts.append([len(group) for group in groups])
+        return [x for group in groups for x in group]
+
+    regions = {name: b.region([], partial(tensors, each)) for name, each in op.regions.items()}
+    require(counts[0] == counts[1], "its branches give sequences of different lengths")
+    total = sum(counts[0])
+    results = iter(b.multi("If", total, *op.inputs, **regions) if total else [])
+    return [_packed(b, type, list(islice(results, n))) for type, n in zip(types, counts[0])]
+
+
+@decomposes("If", *_VERSIONS)
+def loops_that_run_at_most_once(op: Match, b: Builder) -> list[Expr]:
+    """A carried value may change its shape. Each branch overwrites it, if its Loop runs at all."""
+    require(all(value.dtype for branch in _branches(op) for value in branch.results))
+    dtypes = [value.dtype for value in _branches(op)[0].results]
+    taken = op.inputs[0].scalar().cast(INT64)
+    results = [b.constant([""] if dtype is STRING else [0], dtype) for dtype in dtypes]
+    types = [TensorType(INT64, ()), TensorType(BOOL, ()), *map(TensorType, dtypes)]
+    for branch, trips in zip(_branches(op), (taken, 1 - taken)):
+        body = b.region(types, _ignoring_the_carried(b, branch))
+        results = b.multi("Loop", len(results), trips, True, *results, body=body)
+    return results
+
+
+def _ignoring_the_carried(b: Builder, branch: Region) -> Callable[..., Sequence[Expr]]:
+    return lambda _, go_on, *carried: [go_on, *b.inline(branch, [])]
+
+
+@decomposes("Loop", *_VERSIONS)
+def with_an_idle_value(op: Match, b: Builder) -> list[Expr]:
+    """The first version insists on a carried value."""
+    body, idle = op.regions["body"], b.constant([0.0])
+    require(len(body.inputs) == 2)
+
+    def iteration(counter: Expr, go_on: Expr, carried: Expr) -> list[Expr]:
+        condition, *stacked = b.inline(body, [counter.within(0), go_on])
+        return [condition, carried, *stacked]
+
+    region = b.region([*(value.type for value in body.inputs), idle.type], iteration)
+    limits = op.optional("M"), op.optional("cond")
+    return b.multi("Loop", op.output_count + 1, *limits, idle, body=declared_like(body, region))[1:]
+
+
+@decomposes("Loop", *_VERSIONS)
+def collecting_tensors(op: Match, b: Builder) -> list[Expr]:
+    return without_carried_sequences(op.raw, b)
+
+
+@decomposes("Loop", *_VERSIONS)
+def unrolled(op: Match, b: Builder) -> list[Expr]:
+    body, trips, given = op.regions["body"], op.optional("M"), op.optional("cond")
+    limit = INT64.limits[1] if trips is None else trips.ints("its trip count")[0]
+    go_on, carried = b.constant(True) if given is None else given, op.inputs
+    rows: list[list[Expr]] = []
+    while len(rows) < limit and go_on.data("its condition").item():
+        size = (len(rows) + 1) * max(len(body.ops), 1)
+        require(size <= _MAX_UNROLLED_OPERATORS, "it has too many iterations to unroll")
+        counter = b.constant(len(rows)).reshape(*[1] * len(body.inputs[0].shape or ()))
+        go_on, *results = b.inline(body, [counter, go_on, *carried])
+        carried = results[: len(carried)]
+        rows.append([x.unsqueeze(0) for x in results[len(carried) :]])
+    require(
+        given is not None or len(rows) == limit,
+        "with no condition as input, onnxruntime heeds the body's, and ONNX says to ignore it",
+    )
+    require(rows or len(carried) == op.output_count)
+    return carried + [b.concat(column, 0) for column in zip(*rows)]
+
+
+def _is_sequence(x: Expr) -> bool:
+    return isinstance(x.type, SequenceType)
+
+
+@decomposes("SequenceMap", 17)
+def element_by_element(op: Match, b: Builder) -> list[Expr]:
+    body, length = op.regions["body"], len(tensors_of(op.inputs[0]))
+    require(length * len(body.ops) <= _MAX_UNROLLED_OPERATORS)
+    columns = [tensors_of(x) if _is_sequence(x) else [x] * length for x in op.inputs]
+    rows = [b.inline(body, arguments) for arguments in zip(*columns)]
+    return [sequence_of(b, [row[n] for row in rows], v.type) for n, v in enumerate(body.results)]
+
+
+@decomposes("SequenceMap", 17)
+def by_appending_in_a_loop(op: Match, b: Builder) -> list[Expr]:
+    body, has_sequences = op.regions["body"], op.target.has("SequenceAt")
+    length = (b.SequenceLength if has_sequences else length_of)(op.inputs[0])
+    element = b.SequenceAt if has_sequences else element_of
+
+    def iteration(counter: Expr, *collected: Expr) -> list[Expr]:
+        results = b.inline(body, [element(x, counter) if _is_sequence(x) else x for x in op.inputs])
+        return [b.SequenceInsert(*pair) for pair in zip(collected, results)]
+
+    empty = [b.SequenceEmpty(dtype=element_dtype(value.type)) for value in body.results]
+    results = b.loop(length, empty, iteration)
+    loop = results[0].value.op
+    assert loop
+    return results if has_sequences else without_carried_sequences(loop, b)

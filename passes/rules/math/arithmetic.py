@@ -1,0 +1,115 @@
+"""Sums, products, signs and powers."""
+
+from __future__ import annotations
+
+import operator
+from functools import reduce
+
+from onnxc.ir.dtypes import DOUBLE, FLOAT, INT64
+from onnxc.passes.rewriting import (
+    Builder,
+    Expr,
+    Match,
+    Revision,
+    decomposes,
+    keeps_meaning,
+    lowers,
+    require,
+)
+
+REVIEWED = (
+    keeps_meaning("Add Div Mul Sub", 13, 14),
+    keeps_meaning("Abs Ceil Exp Floor Log Neg Reciprocal Sqrt", 13),
+    keeps_meaning("Pow", 12, 13, 15),
+)
+
+_MAX_INTEGER_EXPONENT = 64
+_MAX_FLOAT_EXPONENT = 4  # Every product rounds.
+
+
+@decomposes("Mean Sum", 6, 8, 13)
+def by_adding(op: Match, b: Builder) -> Expr:
+    terms = [x.at_least_float() for x in op.inputs]
+    total: Expr = reduce(operator.add, terms)
+    return (total / len(terms) if op.kind == "Mean" else total).cast(op.dtype)
+
+
+@decomposes("Neg", 6, 13)
+def times_minus_one(op: Match, b: Builder) -> Expr:
+    (x,) = op.inputs
+    return x * -1 if op.dtype.is_float else 0 - x
+
+
+@decomposes("Sub", 7, 13, 14)
+def plus_the_negative(op: Match, b: Builder) -> Expr:
+    """The largest unsigned integer wraps around to -1."""
+    x, y = op.inputs
+    least, most = op.dtype.limits
+    return b.Add(x, y * (-1 if least < 0 else most))
+
+
+@decomposes("Abs", 6, 13)
+def larger_of_both_signs(op: Match, b: Builder) -> Expr:
+    (x,) = op.inputs
+    if op.dtype.is_float:
+        return b.Add(b.Max(x, -x), 0)  # Adding zero turns -0.0 into 0.0.
+    return x if x.bounds[0] >= 0 else b.Max(x, -x)
+
+
+@decomposes("Ceil", 6, 13)
+def mirrored_floor(op: Match, b: Builder) -> Expr:
+    return -b.Floor(-op.inputs[0])
+
+
+@decomposes("Reciprocal", 6, 13)
+def one_over(op: Match, b: Builder) -> Expr:
+    return 1 / op.inputs[0]
+
+
+@lowers("Pow", 12)
+def exponent_of_the_same_type(op: Match, b: Builder) -> Revision:
+    base, exponent = op.inputs
+    require(base.dtype.is_float)
+    converted = exponent.cast(base.dtype)
+    if exponent.const is not None and converted.const is not None:
+        require(converted.const.tolist() == exponent.const.tolist())
+    elif exponent.dtype.is_integer:
+        require(base.dtype is DOUBLE or base.dtype.holds_integers(*exponent.bounds))
+    else:
+        require(base.dtype.holds(exponent.dtype))
+    return op.revised([base, converted])
+
+
+@decomposes("Pow", 7, 12, 13, 15)
+def by_squaring(op: Match, b: Builder) -> Expr:
+    """A small whole exponent needs only products, which keep every digit of an integer."""
+    base, exponent = op.inputs
+    require(exponent.is_const and exponent.value.shape == ())
+    power = float(exponent.data("its exponent").item())
+    most = _MAX_INTEGER_EXPONENT if op.dtype.is_integer else _MAX_FLOAT_EXPONENT
+    require(power.is_integer() and 1 <= power <= most)
+    result = base = base.at_least_float()
+    for bit in f"{int(power):b}"[1:]:
+        result = result * result * base if bit == "1" else result * result
+    return result.cast(op.dtype)
+
+
+@decomposes("Pow", 12, 13, 15)
+def by_halving_the_exponent(op: Match, b: Builder) -> Expr:
+    """A double lacks the last digits of a large power, but holds those of its square root."""
+    base, exponent = op.inputs
+    require(base.dtype is INT64 and exponent.dtype.is_integer)
+    half = exponent // 2
+    is_odd = (exponent - half * 2).cast(INT64)
+    root = b.Pow(base.cast(DOUBLE), half.cast(DOUBLE)).cast(INT64)
+    return root * root * (is_odd * (base - 1) + 1)
+
+
+@decomposes("Pow", 12, 13, 15)
+def in_a_common_float(op: Match, b: Builder) -> Expr:
+    """Runtimes compute a power of mixed or integer types in double precision too."""
+    base, exponent = op.inputs
+    require(base.dtype.is_integer or base.dtype is not exponent.dtype)
+    fits = FLOAT.holds(base.dtype) and base.dtype.is_float and FLOAT.holds(exponent.dtype)
+    dtype = FLOAT if fits else DOUBLE
+    return b.Pow(base.cast(dtype), exponent.cast(dtype)).cast(base.dtype)

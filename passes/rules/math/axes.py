@@ -1,0 +1,46 @@
+"""Steps that only change how axes are given: as an attribute or an input, from the back or not."""
+
+from __future__ import annotations
+
+from onnxc.dialects.onnx.traits import REDUCTIONS
+from onnxc.passes.rewriting import Builder, Match, Revision, keeps_meaning, lowers, raises, require
+
+_COUNT_FROM_THE_BACK_AT_11 = (
+    "ArgMax ArgMin Compress Concat Flatten Hardmax LogSoftmax Softmax Split"
+)
+_REDUCTIONS = " ".join(sorted(REDUCTIONS))
+_OTHER_REDUCTIONS = " ".join(sorted(REDUCTIONS - {"ReduceSum"}))
+
+REVIEWED = keeps_meaning(f"{_COUNT_FROM_THE_BACK_AT_11} {_REDUCTIONS} Squeeze Unsqueeze", 11)
+
+
+@lowers(_COUNT_FROM_THE_BACK_AT_11, 11)
+def axis_from_the_front(op: Match, b: Builder) -> Revision:
+    counted_in = op.result if op.kind == "Concat" else op.inputs[0]  # Any part gives it a rank.
+    axis = op.attrs["axis"]
+    return op.revised() if axis is None or axis >= 0 else op.revised(axis=counted_in.axis(axis))
+
+
+@lowers(f"{_REDUCTIONS} Squeeze Unsqueeze", 11)
+def axes_from_the_front(op: Match, b: Builder) -> Revision:
+    counted_in = op.result if op.kind == "Unsqueeze" else op.inputs[0]
+    axes = op.attrs["axes"]
+    return op.revised(axes=sorted({counted_in.axis(axis) for axis in axes}) if axes else None)
+
+
+@lowers("ReduceSum Squeeze Unsqueeze", 13)
+@lowers(_OTHER_REDUCTIONS, 18)
+def axes_to_attribute(op: Match, b: Builder) -> Revision:
+    given = op.operands[1] if len(op.operands) > 1 else None
+    axes = [] if given is None or given.value.shape == (0,) else given.ints("its axes")
+    if op.kind in REDUCTIONS:
+        require(axes or not op.attrs["noop_with_empty_axes"])
+    else:
+        require(axes or given is None)
+    return op.revised(op.inputs[:1], axes=axes or None, noop_with_empty_axes=None)
+
+
+@raises("ReduceSum Squeeze Unsqueeze", 13)
+@raises(_OTHER_REDUCTIONS, 18)
+def axes_to_input(op: Match, b: Builder) -> Revision:
+    return op.revised([op.inputs[0], op.attrs["axes"] or None], axes=None)

@@ -1,0 +1,1 @@
+"""Quantized tensors, their products and their packed formats."""

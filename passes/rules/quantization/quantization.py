@@ -1,0 +1,270 @@
+"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
+
+Accelerators match on these operators, so the rules keep them wherever the target has them: first
+with other types, then around the scaling, and only then as plain arithmetic.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from onnxc.dialects.catalog import schema_at
+from onnxc.ir.dtypes import DOUBLE, FLOAT, UINT8, DType
+from onnxc.ir.types import TensorType
+from onnxc.passes.formulas.narrow_types import FLOAT8, carriers
+from onnxc.passes.rewriting import (
+    Builder,
+    Decline,
+    Expr,
+    MalformedError,
+    Match,
+    Revision,
+    decomposes,
+    keeps_meaning,
+    lowers,
+    raises,
+    require,
+)
+
+REVIEWED = keeps_meaning("DequantizeLinear QuantizeLinear", 13, 19, 21, 23, 24, 25, 28)
+
+_VERSIONS = (10, 13, 19, 21, 23, 24, 25, 28)
+_NO_FRACTION = 1.5 * 2.0 ** (FLOAT.digits - 1)
+"""The floats around this one are the integers, so adding it rounds."""
+
+
+def _zero_point(op: Match) -> Expr | None:
+    return op.optional("y_zero_point" if op.kind == "QuantizeLinear" else "x_zero_point")
+
+
+def _is_single(parameter: Expr) -> bool:
+    return parameter.value.shape in ((), (1,))
+
+
+def _single_zero_point(op: Match, dtype: DType) -> Expr | None:
+    """The zero point as a scalar, if all elements share it."""
+    zero = _zero_point(op)
+    if zero is None:
+        return op.b.constant(0, dtype)
+    if _is_single(zero):
+        return zero.scalar()
+    low, high = zero.bounds
+    return op.b.constant(low, dtype) if low == high else None
+
+
+def _precision(op: Match) -> DType:
+    """The type of the division. Before version 23 it is left open, and onnxruntime uses float."""
+    if "precision" not in op.attrs:
+        return FLOAT
+    dtype = DType(op.attrs["precision"] or op.inputs[1].dtype)
+    return dtype if dtype.is_float and dtype.bits >= 16 else FLOAT
+
+
+def _takes(op: Match, dtype: DType) -> bool:
+    """Whether the target has the operator for this quantized type."""
+    if (schema := op.target.schema(op.kind)) is None:
+        return False
+    return TensorType(dtype).key in op.target.allowed(schema, schema.inputs[2])
+
+
+def _carrier(op: Match, dtype: DType) -> DType:
+    """The smallest wider type of the same kind that the target quantizes to."""
+    require(not _takes(op, dtype) and dtype.bits < 8)
+    if found := next((each for each in carriers(dtype) if _takes(op, each)), None):
+        return found
+    raise Decline
+
+
+# Version steps.
+
+
+@lowers("DequantizeLinear QuantizeLinear", 13)
+def per_tensor(op: Match, b: Builder) -> Revision:
+    (x, scale), zero = op.inputs, _zero_point(op)
+    require(_is_single(scale))
+    return op.revised([x, scale.scalar(), None if zero is None else zero.scalar()], axis=None)
+
+
+@lowers("QuantizeLinear", 19)
+def nothing_to_saturate(op: Match, b: Builder) -> Revision:
+    require(op.result.dtype not in FLOAT8)
+    return op.revised(saturate=None)
+
+
+@raises("QuantizeLinear", 19)
+def data_of_the_scales_type(op: Match, b: Builder) -> Revision:
+    """Before version 19, int32 could have a float scale."""
+    x, scale = op.inputs
+    return op.revised([x.cast(scale.dtype), scale, _zero_point(op)])
+
+
+@lowers("DequantizeLinear", 21)
+def without_blocks(op: Match, b: Builder) -> Revision:
+    require(not op.attrs["block_size"])
+    return op.revised()
+
+
+@lowers("QuantizeLinear", 21)
+def type_from_the_zero_point(op: Match, b: Builder) -> Revision:
+    require(not op.attrs["block_size"])
+    (x, scale), zero = op.inputs, _zero_point(op)
+    if zero is None and op.result.dtype is not UINT8:
+        zero = b.full(b.Shape(scale), 0, op.result.dtype)
+    return op.revised([x, scale, zero], output_dtype=None)
+
+
+@lowers("QuantizeLinear", 23)
+def one_float_type(op: Match, b: Builder) -> Revision:
+    x, scale = op.inputs
+    require(x.dtype is scale.dtype and op.attrs["precision"] in (0, scale.dtype))
+    return op.revised(precision=None)
+
+
+@lowers("DequantizeLinear", 23)
+def type_from_the_scale(op: Match, b: Builder) -> Revision:
+    require(op.result.dtype is op.inputs[1].dtype)
+    return op.revised(output_dtype=None)
+
+
+# Scales and zero points against the data.
+
+
+def _with_parameters(op: Match, x: Expr, formula: Callable[[Expr, Expr, Expr], Expr]) -> Expr:
+    """Calls `formula(x, scale, zero)` with operands that broadcast. The zero point is a float."""
+    b, scale, zero = op.b, op.inputs[1], _zero_point(op)
+    if zero is None:
+        zero = b.constant(0.0)
+    elif (single := _single_zero_point(op, zero.dtype)) is not None:
+        zero = single
+    zero = zero.cast(FLOAT)
+
+    def laid_out(x: Expr, lay: Callable[[Expr], Expr]) -> Expr:
+        return formula(x, *(p.scalar() if _is_single(p) else lay(p) for p in (scale, zero)))
+
+    axis, block = op.attrs.get("axis", 0), op.attrs.get("block_size")
+    if "axis" not in op.attrs or _is_single(scale) or x.value.shape == ():
+        return laid_out(x, Expr.scalar)
+    if not block:
+        rank = -axis if axis < 0 else x.rank  # The axes in front need not be known.
+        return laid_out(x, lambda p: p.flatten().along(axis, rank))
+    if block < 0:
+        raise MalformedError(f"its block_size is {block}")
+    axis = x.axis(axis)
+    if isinstance(size := x.shape[axis], int) and size % block == 0:
+        blocks = x.reshape(*x.dims[:axis], size // block, block, *x.dims[axis + 1 :])
+        return laid_out(blocks, lambda p: p.unsqueeze(axis + 1)).reshape(b.Shape(x))
+    return laid_out(x, lambda p: p.take(b.iota(x.dim(axis)) / block, axis))
+
+
+def _quotient(op: Match, x: Expr, scale: Expr) -> Expr:
+    """x / scale at the operator's precision, as a float unless it needs a double."""
+    dtype = _precision(op)
+    return (x.cast(dtype) / scale.cast(dtype)).cast(DOUBLE if dtype is DOUBLE else FLOAT)
+
+
+# QuantizeLinear.
+
+
+@decomposes("QuantizeLinear", *_VERSIONS)
+def quantize_floats(op: Match, b: Builder) -> Expr:
+    x, scale = op.inputs
+    require(_precision(op) is FLOAT and {x.dtype, scale.dtype} != {FLOAT})
+    require(op.target.has(op.kind))
+    return op.again(x.cast(FLOAT), scale.cast(FLOAT), _zero_point(op), precision=None)
+
+
+@decomposes("QuantizeLinear", *_VERSIONS)
+def quantize_to_wider_integers(op: Match, b: Builder) -> Expr:
+    dtype, zero = op.result.dtype, _zero_point(op)
+    require(dtype.is_integer)
+    wider = _carrier(op, dtype)
+    wide = op.again(*op.inputs, None if zero is None else zero.cast(wider), output_dtype=wider)
+    low, high = dtype.limits
+    wide = wide.cast(wider if wider.bits >= 8 else DType.INT8)
+    return b.Clip(wide, low, high).within(low, high).cast(dtype)
+
+
+@decomposes("QuantizeLinear", *_VERSIONS)
+def quantize_the_quotient(op: Match, b: Builder) -> Expr:
+    dtype = op.result.dtype
+    require(_takes(op, dtype) and _precision(op) is not DOUBLE)
+    zero = _single_zero_point(op, dtype)
+    require(zero is not None)
+    quotient = _with_parameters(op, op.inputs[0], lambda x, scale, _: _quotient(op, x, scale))
+    return b.QuantizeLinear(quotient, 1.0, zero, saturate=op.raw.attrs.get("saturate"))
+
+
+@decomposes("QuantizeLinear", *_VERSIONS)
+def quantize_by_arithmetic(op: Match, b: Builder) -> Expr:
+    dtype = op.result.dtype
+
+    def shifted(x: Expr, scale: Expr, zero: Expr) -> Expr:
+        quotient = _quotient(op, x, scale)
+        if dtype.is_float:
+            return quotient + zero.cast(quotient.dtype)
+        if op.target.has("Round") or quotient.dtype is DOUBLE:
+            return b.Round(quotient).cast(FLOAT) + zero
+        # A quotient that is too large for this to round it saturates anyway.
+        return (quotient + _NO_FRACTION) - (_NO_FRACTION - zero)
+
+    level = _with_parameters(op, op.inputs[0], shifted)
+    if dtype.is_float:
+        cast = schema_at("Cast", 24)  # It saturates infinity too.
+        assert cast
+        return b.op(
+            cast, level, to=dtype, saturate=op.attrs["saturate"] if dtype in FLOAT8 else None
+        )
+    level = b.Clip(level, *dtype.limits)
+    if dtype.bits < 8:
+        level = level.cast(DType.INT8).within(*dtype.limits)
+    return level.cast(dtype)
+
+
+# DequantizeLinear.
+
+
+@decomposes("DequantizeLinear", *_VERSIONS)
+def dequantize_wider_values(op: Match, b: Builder) -> Expr:
+    (x, scale), zero = op.inputs, _zero_point(op)
+    wider = _carrier(op, x.dtype)
+    return op.again(x.cast(wider), scale, None if zero is None else zero.cast(wider))
+
+
+@decomposes("DequantizeLinear", *_VERSIONS)
+def dequantize_to_floats(op: Match, b: Builder) -> Expr:
+    x, scale = op.inputs
+    require({scale.dtype, op.result.dtype} != {FLOAT} and _takes(op, x.dtype))
+    result = op.again(x, scale.cast(FLOAT), _zero_point(op), output_dtype=None)
+    return result.cast(op.result.dtype)
+
+
+@decomposes("DequantizeLinear", *_VERSIONS)
+def dequantize_and_then_scale(op: Match, b: Builder) -> Expr:
+    x = op.inputs[0]
+    require(_takes(op, x.dtype))
+    single = _single_zero_point(op, x.dtype)
+
+    def scaled(level: Expr, scale: Expr, zero: Expr) -> Expr:
+        return (level - zero if single is None else level) * scale.cast(FLOAT)
+
+    # Without a zero point, onnxruntime's optimizer takes the type for uint8 after a Reshape.
+    level = b.DequantizeLinear(x, 1.0, 0 if single is None else single)
+    return _with_parameters(op, level, scaled).cast(op.result.dtype)
+
+
+@decomposes("DequantizeLinear", *_VERSIONS)
+def dequantize_by_arithmetic(op: Match, b: Builder) -> Expr:
+    def scaled(level: Expr, scale: Expr, zero: Expr) -> Expr:
+        return (level - zero) * scale.cast(FLOAT)
+
+    return _with_parameters(op, op.inputs[0].cast(FLOAT), scaled).cast(op.result.dtype)
+
+
+@decomposes("DynamicQuantizeLinear", 11)
+def over_the_range_of_the_data(op: Match, b: Builder) -> list[Expr]:
+    (x,) = op.inputs
+    low = b.Min(b.ReduceMin(x, keepdims=0), 0).scalar()
+    high = b.Max(b.ReduceMax(x, keepdims=0), 0).scalar()
+    scale = (high - low) / UINT8.limits[1] + (~(high > low)).cast(FLOAT)
+    zero = b.QuantizeLinear(-low, scale, b.constant(0, UINT8))
+    return [b.QuantizeLinear(x, scale, zero), scale, zero]

@@ -1,0 +1,1 @@
+"""Operators that make, rearrange, index or convert tensors."""

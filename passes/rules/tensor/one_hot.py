@@ -1,0 +1,66 @@
+"""OneHot."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxc.ir.dtypes import INT32, INT64, STRING
+from onnxc.passes.formulas.indices import from_the_front
+from onnxc.passes.rewriting import (
+    Builder,
+    Expr,
+    Match,
+    Revision,
+    decomposes,
+    keeps_meaning,
+    lowers,
+    raises,
+    require,
+)
+
+REVIEWED = keeps_meaning("OneHot", 28)
+
+
+def _depth(op: Match) -> Expr:
+    return op.inputs[1].cast(INT64).scalar().within(0)
+
+
+def _without_negatives(op: Match, indices: Expr) -> list[Expr]:
+    """The inputs, with each negative index moved past the last class, where it selects nothing."""
+    values = op.inputs[2]
+    if op.inputs[0].bounds[0] >= 0:
+        return op.inputs
+    require(values.dtype is not INT32)  # onnxruntime has no kernel for it with an int64 depth.
+    if indices.bounds[0] < 0:
+        indices = op.b.Where(indices < 0, _depth(op), indices)
+    return [indices, op.inputs[1].cast(INT64), values]
+
+
+@lowers("OneHot", 11)
+def classes_from_the_front(op: Match, b: Builder) -> Revision:
+    axis = op.attrs["axis"]
+    indices, depth, values = _without_negatives(op, from_the_front(op.inputs[0], _depth(op)))
+    inputs = [indices, depth.flatten(), values]  # The first releases took no scalar depth.
+    return op.revised(inputs, axis=axis if axis == -1 else op.result.axis(axis))
+
+
+@raises("OneHot", 11)
+def negatives_stay_off(op: Match, b: Builder) -> Revision:
+    return op.revised(_without_negatives(op, op.inputs[0].cast(INT64)))
+
+
+def _is_zero_and_one(values: Expr) -> bool:
+    data = values.const
+    return data is not None and data.tobytes() == np.array([0, 1], data.dtype).tobytes()
+
+
+@decomposes("OneHot", 9, 11, 28)
+def by_comparing_with_each_class(op: Match, b: Builder) -> Expr:
+    (indices, _, values), axis = op.inputs, op.attrs["axis"]
+    counts_from_the_back = op.raw.version >= 11 and not indices.bounds[0] >= 0
+    indices = from_the_front(indices, _depth(op)) if counts_from_the_back else indices.cast(INT64)
+    classes = b.iota(_depth(op)).along(axis, indices.rank + 1)
+    is_on = indices.unsqueeze(axis) == classes
+    if values.dtype is not STRING and _is_zero_and_one(values):
+        return is_on.cast(values.dtype)
+    return values.take(is_on.cast(INT64))

@@ -1,0 +1,61 @@
+"""Expand and Tile, which repeat a tensor along its axes."""
+
+from __future__ import annotations
+
+from onnxc.ir import dims
+from onnxc.ir.dtypes import FLOAT, INT64
+from onnxc.passes.formulas.shapes import element_count
+from onnxc.passes.rewriting import Builder, Expr, Match, decomposes, keeps_meaning, require
+
+REVIEWED = keeps_meaning("Expand Tile", 13)
+
+_MAX_CONCATENATED_COPIES = 16
+
+
+@decomposes("Expand", 8, 13)
+def by_tiling(op: Match, b: Builder) -> Expr:
+    """Repeats each axis of length one as often as the shape asks."""
+    x, shape = op.inputs
+    if x.value.shape is not None and x.type == op.result.type:
+        return x
+    rank = op.result.rank
+    shape = b.vector(*[1] * (rank - shape.length(0)), shape)
+    x = x.unsqueeze(*range(rank - x.rank))
+    if all(size == 1 for size in x.shape):
+        return b.Tile(x, shape)
+    if all(size in (1, dims.broadcast(size, wish)) for size, wish in zip(x.shape, shape.elements)):
+        grows = b.constant([size == 1 for size in x.shape], INT64)
+    else:
+        grows = (b.Shape(x) == 1).cast(INT64)
+    return b.Tile(x, (shape - 1) * grows + 1)
+
+
+@decomposes("Expand", 8, 13)
+def by_broadcast_positions(op: Match, b: Builder) -> Expr:
+    """Add broadcasts too, and needs to know no rank."""
+    x, shape = op.inputs
+    count = element_count(shape)
+    zeros = b.Tile([0], b.vector(count)) if op.target.has("Tile") else b.iota(count) * 0
+    return x.flatten().take(b.Add(b.positions(x), zeros.reshape(shape)))
+
+
+@decomposes("Tile", 6, 13)
+def by_concatenating(op: Match, b: Builder) -> Expr:
+    x, repeats = op.inputs
+    fewest, most = repeats.bounds
+    require(repeats.is_const and fewest > 0 and most <= _MAX_CONCATENATED_COPIES)
+    for axis, count in enumerate(repeats.ints("its repeats")):
+        x = b.concat([x] * count, axis)
+    return x
+
+
+@decomposes("Tile", 6, 13)
+def by_gathering(op: Match, b: Builder) -> Expr:
+    x, repeats = op.inputs
+    counts = op.target.has("Range") or op.target.has("NonZero") or op.target.has("Tile", FLOAT)
+    require(repeats.is_const or counts)  # Otherwise the positions would need a Tile themselves.
+    for axis in range(x.rank):
+        if repeats.elements[axis] != 1:
+            size = x.dim(axis)
+            x = x.take(b.iota((size * repeats.take(axis)).within(0)) % b.Max(size, 1), axis)
+    return x

@@ -1,0 +1,1 @@
+"""Ways round what one consumer lacks or gets wrong, although the opset has it."""

@@ -1,0 +1,33 @@
+"""Ways round casts that a consumer gets wrong."""
+
+from __future__ import annotations
+
+from onnxc.ir.dtypes import INT64
+from onnxc.passes.rewriting import Builder, Expr, Match, require, works_around
+
+
+@works_around("to-bool")
+def not_zero(op: Match, b: Builder) -> Expr:
+    return op.inputs[0] != 0
+
+
+@works_around("truncation")
+def cut_off_first(op: Match, b: Builder) -> Expr:
+    (x,) = op.inputs
+    whole = b.Floor(x) if x.bounds[0] >= 0 else b.Floor(b.Relu(x)) - b.Floor(b.Relu(-x))
+    return op.excused("truncation", whole)
+
+
+@works_around("cast-chains", "wrapping-cast-chains")
+def with_a_reshape_between_the_casts(op: Match, b: Builder) -> Expr:
+    """Reshaping in between hides the pair from an optimizer that would drop both."""
+    return op.again(op.inputs[0].unsqueeze(0)).squeeze(0)
+
+
+@works_around("wrapping")
+def wrapped_first(op: Match, b: Builder) -> Expr:
+    least, most = op.result.dtype.limits
+    require(op.result.dtype.bits <= 16, "the target cannot drop the high bits of an integer")
+    x, period = op.inputs[0].cast(INT64), most - least + 1
+    wrapped: Expr = (x % period - least) % period + least
+    return wrapped.cast(op.result.dtype)

@@ -1,0 +1,76 @@
+"""Ways round values that a consumer mishandles: empty tensors, constants, NaN and infinity."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from onnxc import limits
+from onnxc.dialects.onnx.evaluation import folded
+from onnxc.dialects.onnx.traits import REDUCTIONS
+from onnxc.ir.dtypes import STRING
+from onnxc.passes.formulas.special_values import is_ordered
+from onnxc.passes.rewriting import Builder, Expr, Match, require, works_around
+
+# What each reduction gives for no elements. The others give zero.
+_OF_NOTHING = {
+    "ReduceLogSum": -math.inf,
+    "ReduceLogSumExp": -math.inf,
+    "ReduceMax": -math.inf,
+    "ReduceMean": math.nan,
+    "ReduceMin": math.inf,
+    "ReduceProd": 1,
+}
+
+
+@works_around("empty-tensors")
+def without_empty_tensors(op: Match, b: Builder) -> list[Expr | None]:
+    if op.kind == "Concat" and (parts := [x for x in op.inputs if 0 not in x.shape]):
+        return [b.concat(parts, op.attrs["axis"])]
+    results = [value and Expr(b, value) for value in op.raw.outputs]
+    require(all(y is None or y.dtype is not STRING for y in results))
+    fill = _OF_NOTHING.get(op.kind, 0)
+    if op.kind not in REDUCTIONS | {"MatMul"}:
+        require(all(0 in each.shape for each in results if each is not None))
+    elif op.dtype.is_integral:
+        least, most = op.dtype.limits
+        fill = 0 if math.isnan(fill) else min(max(fill, least), most)
+    return [None if y is None else _filled(y, fill) for y in results]
+
+
+def _filled(like: Expr, fill: float) -> Expr:
+    shape = [like.length(axis) for axis in range(like.rank)]
+    return like.b.table(math.prod(shape), lambda _: np.full(shape, fill, like.dtype.numpy))
+
+
+@works_around("constant-halves", "constant-operands")
+def folded_whatever_its_size(op: Match, b: Builder) -> list[Expr | None]:
+    tensors = folded(op.raw, limits.FOLDED_ELEMENTS)
+    require(tensors, "its operands are all constant, and it is too large or too complex to fold")
+    return [tensor and b.constant(tensor) for tensor in tensors or ()]
+
+
+def _is_elementwise(op: Match) -> bool:
+    """On its first operand alone: Clip's limits do not count."""
+    return len(op.inputs) == 1 and "axis" not in op.attrs and op.result.type == op.inputs[0].type
+
+
+@works_around("nan")
+def nan_passed_by(op: Match, b: Builder) -> Expr:
+    """Multiplying and dividing by one changes nothing, and by zero gives NaN."""
+    require(_is_elementwise(op) and op.result.dtype.is_float)
+    weight = is_ordered(op.inputs[0]).cast(op.dtype)
+    return op.excused("nan") * weight / weight
+
+
+@works_around("infinity")
+def infinities_passed_by(op: Match, b: Builder) -> Expr:
+    require(_is_elementwise(op))
+    x, y = op.inputs[0], op.excused("infinity")
+    least, most = x.dtype.limits
+    for is_there, infinity in ((x > most, math.inf), (x < least, -math.inf)):
+        right = op.again(b.constant(infinity, x.dtype), *op.operands[1:])
+        require(right.is_const, "its result for an infinity is not known")
+        y = b.Where(is_there, right, y)
+    return y

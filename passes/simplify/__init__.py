@@ -1,0 +1,1 @@
+"""The rewrites of legal operators, which run on the greedy driver."""

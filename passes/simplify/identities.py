@@ -1,0 +1,86 @@
+"""Exact local identities that remove the scaffolding which rules leave between each other."""
+
+from __future__ import annotations
+
+from onnxc.dialects.onnx.traits import RESHAPES
+from onnxc.ir import dims
+from onnxc.ir.dtypes import BOOL, STRING
+from onnxc.passes.rewriting import Builder, Decline, Expr, Match, require, simplifies
+from onnxc.passes.rewriting.rule import FOLDING, Role, Trigger, has_known_results, rule
+
+_LONGEST_CHAIN = 4
+
+
+@rule(Trigger(Role.FOLD, guard=has_known_results), priority=FOLDING)
+def known_results(op: Match, b: Builder) -> list[Expr | None]:
+    return op.constants()
+
+
+@simplifies("Cast Identity")
+def same_type(op: Match, b: Builder) -> Expr:
+    (x,) = op.inputs
+    require(x.type.key == op.result.type.key and (op.kind == "Identity" or x.value.dtype))
+    return x
+
+
+@simplifies("Cast")
+def cast_of_a_cast(op: Match, b: Builder) -> Expr:
+    """The first cast may go if it loses nothing, and the second treats both types alike."""
+    x, middle, result = (
+        Expr(b, op.inputs[0].producer("Cast").operands[0]),
+        op.dtype,
+        op.result.dtype,
+    )
+    require(STRING not in (middle, result))
+    if x.dtype.is_integral:
+        wraps_alike = middle.is_integer and result.is_integer and middle.bits >= result.bits
+        is_lossless = middle.holds_integers(*x.bounds) and (middle is not BOOL or x.bounds[1] <= 1)
+        require(wraps_alike or (is_lossless and result.bits >= 8))
+    else:
+        require(middle.holds(x.dtype) and (result.bits >= 16 or not result.is_float))
+    return x if x.dtype is result else op.again(x)
+
+
+@simplifies("Transpose")
+def same_order(op: Match, b: Builder) -> Expr:
+    require(op.attrs["perm"] is not None and list(op.attrs["perm"]) == sorted(op.attrs["perm"]))
+    return op.inputs[0]
+
+
+@simplifies("Transpose")
+def transpose_of_a_transpose(op: Match, b: Builder) -> Expr:
+    first = op.inputs[0].producer("Transpose")
+    require(op.attrs["perm"] is not None and "perm" in first.attrs)
+    return Expr(b, first.operands[0]).transpose(*(first.attrs["perm"][n] for n in op.attrs["perm"]))
+
+
+@simplifies(RESHAPES | {"Expand", "Tile"})
+def same_shape(op: Match, b: Builder) -> Expr:
+    x = op.inputs[0]
+    require(x.value.shape is not None and x.type == op.result.type)
+    return x
+
+
+@simplifies(RESHAPES)
+def reshapes_that_cancel(op: Match, b: Builder) -> Expr:
+    """The start of a chain of them that ends at the shape with which it began."""
+    x = op.inputs[0]
+    for _ in range(_LONGEST_CHAIN):
+        x = Expr(b, x.producer(RESHAPES).operands[0])
+        if x.value.shape is not None and x.type == op.result.type:
+            return x
+    raise Decline
+
+
+@simplifies("Reshape")
+def reshape_of_a_reshape(op: Match, b: Builder) -> Expr:
+    """Only if no size can be a zero, which would copy from the shape in between."""
+    x, shape = Expr(b, op.inputs[0].producer(RESHAPES).operands[0]), op.inputs[1]
+    if not op.attrs.get("allowzero"):
+        require(all(size == -1 or dims.bounds_of(size)[0] > 0 for size in shape.elements))
+    return op.again(x, shape)
+
+
+@simplifies("Not")
+def double_negation(op: Match, b: Builder) -> Expr:
+    return Expr(b, op.inputs[0].producer("Not").operands[0])
