@@ -18,7 +18,7 @@ import onnx
 
 import onnxc
 from onnxc.dialects.catalog import all_kinds, history
-from onnxc.dialects.onnx.opsets import ML, NEWEST_OPSET, OLDEST_TARGET
+from onnxc.dialects.onnx.opsets import NEWEST_OPSET, OLDEST_TARGET
 from onnxc.passes.conversion.rule_book import CONVERSIONS
 from onnxc.passes.rewriting.rule import Role
 from probing.samples import frozen, operator_tests
@@ -91,7 +91,9 @@ def page() -> str:
         fixed[kind].append(lowest(frozen(model, data, lambda n, array: n == 0 or array.ndim > 1)))
         dynamic[kind].append(lowest(symbolic(model)))
     rows = []
-    for kind in sorted(set(all_kinds()) - {"Constant"}, key=lambda k: (k.startswith(ML), k)):
+    for kind in sorted(
+        set(all_kinds()) - {"Constant"}, key=lambda k: (history(k)[0].dialect.name, k)
+    ):
         formulas = [each.rule.function for each in CONVERSIONS.formulas(kind)]
         files = {each.__module__.removeprefix("onnxc.passes.rules.") for each in formulas}
         steps = [

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, assume, given, note, seed, settings
 from hypothesis import strategies as st
 
 from differential import trial
-from recipes import NEWEST
+from growing import NEWEST
 
 GRAPHS = int(os.environ.get("ONNXC_GRAPHS", 1200))
 SEED = int(os.environ.get("ONNXC_SEED", 0))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from functools import cache, lru_cache
 
+from onnxc.dialects.microsoft.dialect import MICROSOFT
 from onnxc.dialects.onnx.dialect import ONNX
 from onnxc.dialects.onnx_ml.dialect import ONNX_ML
 from onnxc.ir.dialect import Dialect
 from onnxc.ir.schemas import Schema
 
-DIALECTS: tuple[Dialect, ...] = (ONNX, ONNX_ML)
+DIALECTS: tuple[Dialect, ...] = (ONNX, ONNX_ML, MICROSOFT)
 
 
 @lru_cache(maxsize=4096)  # Names come from models, so there is no end to them.

@@ -34,8 +34,11 @@ def type_fault(op: Op) -> str | None:
     """Why the types of the operator's operands do not fit its schema. Open types fit.
 
     A rule or a repair may leave a type for widening to deal with, but never two that must agree.
+    Outside of ONNX's own domains, a runtime may take more types than the schema that is known.
     """
-    only_agreement = op.maker is not Maker.SOURCE
+    only_agreement = op.maker is not Maker.SOURCE or not (
+        op.schema and op.schema.dialect.is_standard
+    )
     bound: dict[str, str] = {}
     for formal, value in op.typed_inputs():
         key = value.type.key

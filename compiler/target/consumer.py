@@ -49,10 +49,10 @@ class Consumer:
 
     def kernel(self, schema: Schema) -> Kernel | None:
         """None if the consumer lacks this version of the operator."""
-        if schema.kind in self.without or repr(schema) in self.without:
+        if not self.without.isdisjoint((schema.kind, repr(schema), schema.dialect.name)):
             return None
         listed = self.kernels.get(repr(schema)) or self.kernels.get(schema.kind)
-        if listed is None and self.only_listed:
+        if listed is None and (self.only_listed or not schema.dialect.is_standard):
             return None
         kernel = listed or ANYTHING
         return (

@@ -169,8 +169,8 @@ class Target:
             return Missing(
                 f"no version of {op.kind} fits it" if is_named else "ONNX has no such operator"
             )
-        if op.kind in self.without:
-            return Missing(f"{op.kind} is unwanted")
+        for name in sorted(self.without & {op.kind, op.domain}):
+            return Missing(f"{name} is unwanted")
         lacking = next((each for each in self.consumers if op.kind not in each.kernels), None)
         return lacking and Missing(f"{lacking.name} does not list this operator of another domain")
 
@@ -185,8 +185,10 @@ class Target:
         return None if schema is None or schema.deprecated else schema
 
     def _lack(self, schema: Schema) -> str | None:
-        if schema.kind in self.without:
-            return f"{schema.kind} is unwanted"
+        for name in sorted(self.without & {schema.kind, schema.dialect.name}):
+            return f"{name} is unwanted"
+        if not (schema.domain or schema.dialect.is_standard or self.consumers):
+            return f"{schema.kind} is onnxruntime's own, and no operator of ONNX"
         lacking = next((each for each in self.consumers if not each.kernel(schema)), None)
         return lacking and f"{lacking.name} has no {schema} kernel"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxc.diagnostics import OptionError
-from onnxc.dialects.catalog import all_kinds, history
+from onnxc.dialects.catalog import DIALECTS, all_kinds, history
 from onnxc.dialects.onnx.opsets import ML
 from onnxc.ir.dtypes import DType
 from onnxc.options import suggestion
@@ -27,12 +27,17 @@ def dtype_named(name: str) -> DType:
 
 
 def operator_named(name: str) -> str:
-    """An operator's kind. One of another domain, as `com.microsoft.Gelu`, is taken on trust."""
-    domain, _, op_type = name.strip().rpartition(".")
-    if domain not in ("", "ai.onnx", ML):
-        return name.strip()
+    """An operator's kind, or a whole domain. Outside of ONNX's domains it is taken on trust."""
+    name = name.strip()
+    domain, _, op_type = name.rpartition(".")
+    if any(name == each.name and each.domain for each in DIALECTS):
+        return name
+    if domain not in ("", "ai.onnx", ML) and name != "ai.onnx":
+        return name
     for kind in (f"{ML}.{op_type}",) if domain == ML else (op_type, f"{ML}.{op_type}"):
         if history(kind):
             return kind
     known = [kind.removeprefix(f"{ML}.") for kind in all_kinds()]
-    raise OptionError(f"'{name}' is not an ONNX operator{suggestion(op_type, known)}")
+    elsewhere = [kind for kind in known if kind.endswith(f".{op_type}")]
+    hint = f"; did you mean '{elsewhere[0]}'?" if elsewhere else suggestion(op_type, known)
+    raise OptionError(f"'{name}' is not an ONNX operator{hint}")

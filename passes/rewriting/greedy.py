@@ -58,7 +58,8 @@ class _Greedy:
             with suppress(Decline, MalformedError), trace.trying(rule):
                 replacement = self._apply(rule, op, attempt)
                 break
-        context.record(op, trace)
+        if replacement or not op.is_from_rule:
+            context.record(op, trace)
         return replacement
 
     def _apply(self, rule: Rule, op: Op, attempt: Attempt) -> Replacement:

@@ -6,9 +6,11 @@ import numpy as np
 import onnx
 
 import onnxc
-from harness import assert_legal, operators, run, run_reference
+import recipes  # noqa: F401  (It fills the table of recipes.)
+from growing import NEWEST, random_graph
+from harness import assert_legal, nodes, operators, run, run_reference
+from onnxc.ir.schemas import qualified
 from onnxc.pipeline import PASSES
-from recipes import NEWEST, random_graph
 
 # The tolerance is relative to the output's largest element. Erf is approximated in double too.
 TOLERANCES = {np.dtype("float16"): 2e-2, np.dtype("float32"): 1e-4, np.dtype("float64"): 1e-5}
@@ -33,12 +35,17 @@ def trial(random, describe=lambda _: None):
         return "invalid"
     source, feed, outputs = drawn
     try:
-        onnx.checker.check_model(source, full_check=True)
+        if all(node.domain or onnx.defs.has(node.op_type) for node in nodes(source.graph)):
+            onnx.checker.check_model(source, full_check=True)
         oracles = [run(source, feed)]
     except Exception:
         return "invalid"
     target = random.choice([7, 8, 9, 10, 11, 13, *range(7, NEWEST + 1)])
-    banned = [random.choice(operators(source))] if random.randint(0, 7) == 7 else []
+    kinds = [qualified(node.domain, node.op_type) for node in nodes(source.graph)]
+    banned = [random.choice(kinds)] if random.randint(0, 7) == 7 else []
+    banned += sorted({kind.rpartition(".")[0] for kind in kinds} - {""}) * (
+        random.randint(0, 3) > 0
+    )
     describe(f"target {target}, without {banned}\n{onnx.printer.to_text(source)}\n{feed}")
 
     try:
@@ -48,7 +55,7 @@ def trial(random, describe=lambda _: None):
         assert all(each.kind == "blocker" and each.nodes and each.details for each in errors), error
         return "refused"
     assert_legal(output, target, [feed])
-    assert not set(banned) & set(operators(output))
+    assert not set(banned) & {qualified(n.domain, n.op_type) for n in nodes(output.graph)}
     results = run(output, feed)
 
     def wrong():

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
-from harness import run
+from harness import nodes, run
+from onnxc.dialects.catalog import schema_at
+from onnxc.dialects.onnx.opsets import ML, release_of
+from onnxc.ir.dtypes import DType
 
 NUMERIC = "float32 int64 int32 float64 float16 uint8 int8 int16 uint16 uint32 uint64".split()
 DTYPES = [*map(np.dtype, NUMERIC), np.dtype(bool)]
@@ -49,6 +52,7 @@ class Graph:
     def __init__(self, random, opset):
         self.random, self.opset = random, opset
         self.ir_version = max(4, *(row[1] for row in helper.VERSION_TABLE if row[2] <= opset))
+        self.opsets = {"": opset, "com.microsoft": 1, ML: release_of(opset)[1]}
         self.inputs, self.initializers, self.nodes = [], [], []
         self.feed, self.pool, self.results, self.count = {}, [], [], 0
 
@@ -103,20 +107,14 @@ class Graph:
     # Values.
 
     def schema(self, kind):
-        require(onnx.defs.has(kind, self.opset))
-        schema = onnx.defs.get_schema(kind, self.opset)
-        require(not schema.deprecated)
+        schema = schema_at(kind, self.opsets[kind.rpartition(".")[0]])
+        require(schema and not schema.deprecated)
         return schema
 
     def dtypes(self, kind, position=0):
         """The element types that the schema lists for an input."""
-        schema = self.schema(kind)
-        variable = schema.inputs[position].type_str
-        lists = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
-        keys = lists.get(variable, [variable])
-        return [
-            t for t in DTYPES if f"tensor({TensorProto.DataType.Name(code(t)).lower()})" in keys
-        ]
+        allowed = self.schema(kind).inputs[position].allowed
+        return [each for each in DTYPES if f"tensor({DType.of(each)})" in allowed]
 
     def operand(self, kind, ranks=(0, 5), tame=False, moved=False, empty=True, position=0):
         """An earlier result that fits, or else a new input. A tame one has only small numbers."""
@@ -196,7 +194,8 @@ class Graph:
         if isinstance(attributes.get("value"), np.ndarray):
             attributes["value"] = numpy_helper.from_array(attributes["value"])
         names = [self.name("v") for _ in range(outputs)]
-        node = helper.make_node(kind, [x.name if x else "" for x in operands], names, **attributes)
+        reads = [x.name if x else "" for x in operands]
+        node = helper.make_node(schema.name, reads, names, domain=schema.domain, **attributes)
         present = {x.name: x for x in operands if x}
         exact = exact and all(x.exact for x in present.values())
         results = [Value(*pair, exact) for pair in zip(names, self.run(node, present.values()))]
@@ -226,7 +225,8 @@ class Graph:
             self.nodes, self.pool, self.results = outer
 
     def wrapped(self, graph):
-        imports = [helper.make_opsetid("", self.opset)]
+        domains = {"", *(node.domain for node in nodes(graph))}
+        imports = [helper.make_opsetid(each, self.opsets[each]) for each in sorted(domains)]
         return helper.make_model(graph, ir_version=self.ir_version, opset_imports=imports)
 
     def model(self):

@@ -14,6 +14,7 @@ from onnxc.target.files import current_onnxruntime, runtime_named
 from rule_coverage import rules_applied
 
 TARGETS = (17, 13, 11, 9, 8, 7)
+DOMAINS = {"com.microsoft": 1, "ai.onnx.ml": 3}
 MIN, MAX = -(2**63), 2**63 - 1
 FLOATS = [-np.inf, -3e38, -1.5, -1e-30, -0.0, 0.0, 1e-30, 0.2, 0.7, 3e38, np.inf, np.nan]
 
@@ -28,10 +29,11 @@ def noise(*shape):
 
 
 def parse(text, opset=21, imports=""):
-    """A model from a graph's text, without its name."""
+    """A model from a graph's text, without its name. It imports the DOMAINS that it names."""
     if opset > onnx.defs.onnx_opset_version():
         pytest.skip(f"the installed onnx has no opset {opset}")
     ir_version = max(4, *(row[1] for row in onnx.helper.VERSION_TABLE if row[2] <= opset))
+    imports = imports or "".join(f', "{d}": {n}' for d, n in DOMAINS.items() if f"{d}." in text)
     header = f'<ir_version: {ir_version}, opset_import: ["": {opset}{imports}]>'
     named = r"(?<!\S)\[(\w+)\] (\w+) ="  # Older parsers do not know `[name] y = ...`.
     names = {output: name for name, output in re.findall(named, text)}

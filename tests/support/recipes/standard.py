@@ -1,41 +1,12 @@
-"""How to draw a valid node of each operator. Types and signatures come from the schemas."""
+"""Recipes for ONNX's own operators. Types and signatures come from the schemas."""
 
 import math
-from contextlib import suppress
 
 import numpy as np
 from onnx import helper
 
-from graphs import DTYPES, Graph, Unfit, Value, code, require
-
-RECIPES = {}
-NEWEST = 28
-
-
-def recipe(kinds):
-    def register(function):
-        RECIPES.update(dict.fromkeys(kinds.split(), function))
-        return function
-
-    return register
-
-
-def random_graph(random):
-    """A model, a feed, and its outputs with their data. None if no node fitted."""
-    graph = Graph(random, random.choice([21, 18, 13, *range(7, NEWEST + 1)]))
-    wanted = random.randint(1, 5)
-    for _ in range(4 * wanted):
-        if len(graph.nodes) < wanted:
-            with suppress(Unfit):
-                grow(graph)
-    return graph.model() if graph.nodes else None
-
-
-def grow(g, kinds=None):
-    kind = g.pick(*(kinds or RECIPES))
-    g.schema(kind)
-    with np.errstate(all="ignore"):
-        return RECIPES[kind](g, kind)
+from graphs import DTYPES, Value, code, require
+from growing import RECIPES, grow, recipe
 
 
 def ordered(*values):

@@ -1,0 +1,74 @@
+"""Reads the schemas in schemas.toml, which scripts/export_schemas.py takes from onnxruntime."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto
+
+from onnxc.dialects.microsoft import shapes as shape_files
+from onnxc.ir.dialect import Dialect
+from onnxc.ir.schemas import Attribute, Formal, Schema
+from onnxc.ir.shapes import shape_functions
+
+SCHEMAS = Path(__file__).with_name("schemas.toml")
+_FORMAL = re.compile(r"(.+?)(\?|\.\.\.)?: (.+)")
+_UNLIMITED = 2**31
+
+
+class MicrosoftDialect(Dialect):
+    name = domain = "com.microsoft"
+    newest = 1
+    shapes = shape_functions(shape_files)
+
+    def kinds(self) -> Iterable[str]:
+        return self._tables
+
+    def has(self, kind: str) -> bool:
+        return kind.rpartition(".")[0] in ("", self.domain) and kind in self._tables
+
+    def read_versions(self, kind: str) -> list[Schema]:
+        table, (domain, _, name) = self._tables[kind], kind.rpartition(".")
+        types = table.get("types", {})
+        inputs, outputs = (
+            tuple(_formal(each, types) for each in table[side]) for side in ("inputs", "outputs")
+        )
+        attributes = {key: _attribute(each) for key, each in table.get("attributes", {}).items()}
+        counts = _counts(inputs), _counts(outputs)
+        return [Schema(self, domain, name, self.newest, inputs, outputs, attributes, *counts)]
+
+    @cached_property
+    def _tables(self) -> dict[str, Any]:
+        return tomllib.loads(SCHEMAS.read_text("utf-8"))
+
+
+def _formal(text: str, types: dict[str, str]) -> Formal:
+    parts = _FORMAL.fullmatch(text)
+    assert parts, text
+    name, mark, variable = parts.groups()
+    words = types.get(variable, variable).split()
+    allowed = frozenset(word if "(" in word else f"tensor({word})" for word in words)
+    is_variadic = mark == "..."
+    return Formal(name, variable, allowed, mark == "?", is_variadic, not is_variadic)
+
+
+def _counts(formals: tuple[Formal, ...]) -> range:
+    least = max((n + 1 for n, each in enumerate(formals) if not each.optional), default=0)
+    return range(least, _UNLIMITED if formals and formals[-1].variadic else len(formals) + 1)
+
+
+def _attribute(table: dict[str, Any]) -> Attribute:
+    kind, default = getattr(AttributeProto, table["type"].upper()), table.get("default")
+    default = float(np.float32(default)) if isinstance(default, float) else default
+    return Attribute(
+        kind, tuple(default) if isinstance(default, list) else default, "required" in table
+    )
+
+
+MICROSOFT = MicrosoftDialect()

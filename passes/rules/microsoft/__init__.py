@@ -1,0 +1,1 @@
+"""onnxruntime's own operators. Its CPU kernels define what they compute."""

@@ -1,0 +1,40 @@
+"""Draws random graphs from the recipes, each of which adds one valid node to a graph."""
+
+import os
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from graphs import Graph, Unfit
+
+RECIPES = {}
+NEWEST = 28
+FOCUS = os.environ.get("ONNXC_FOCUS", "")
+"""A regular expression. Only the operators that it finds are drawn."""
+
+
+def recipe(kinds):
+    def register(function):
+        RECIPES.update(dict.fromkeys(kinds.split(), function))
+        return function
+
+    return register
+
+
+def random_graph(random):
+    """A model, a feed, and its outputs with their data. None if no node fitted."""
+    graph = Graph(random, random.choice([21, 18, 13, *range(7, NEWEST + 1)]))
+    wanted = random.randint(1, 5)
+    for _ in range(4 * wanted):
+        if len(graph.nodes) < wanted:
+            with suppress(Unfit):
+                grow(graph)
+    return graph.model() if graph.nodes else None
+
+
+def grow(g, kinds=None):
+    kind = g.pick(*(kinds or [each for each in RECIPES if re.search(FOCUS, each)]))
+    g.schema(kind)
+    with np.errstate(all="ignore"):
+        return RECIPES[kind](g, kind)
