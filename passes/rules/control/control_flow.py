@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 
-from onnxc.dialects.onnx.control_flow import known_branch
 from onnxc.ir.dtypes import BOOL, FLOAT, INT64, STRING, DType
 from onnxc.ir.graph import Region, Value
 from onnxc.ir.types import (
@@ -49,14 +48,6 @@ def branches_of_one_shape(op: Match, b: Builder) -> Revision:
         if first.shape is None or first.type != second.type:
             op.assume("branch-shapes", "both branches give tensors of the same shapes")
     return op.revised()
-
-
-@decomposes("If", *_VERSIONS)
-def the_branch_taken(op: Match, b: Builder) -> list[Expr]:
-    branch = known_branch(op.raw)
-    require(branch)
-    assert branch
-    return b.inline(branch, [])
 
 
 @decomposes("If Loop", *_VERSIONS)

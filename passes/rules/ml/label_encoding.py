@@ -76,11 +76,6 @@ def tensors_to_lists(op: Match, b: Builder) -> Revision:
     return _only(op, **attrs, **{f"default_{value}": default})
 
 
-@raises(_KIND, 4)
-def same_lists(op: Match, b: Builder) -> Revision:
-    return op.revised()
-
-
 @lowers(_KIND, 2)
 def other_attributes(op: Match, b: Builder) -> NoReturn:
     """The first version only numbers a list of strings. CategoryMapper does that and more."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+
 from onnxc.passes.rewriting import (
     Builder,
     Decline,
@@ -39,7 +41,7 @@ def instance_normalization(op: Match, b: Builder) -> Expr:
 
 
 @lowers("MeanVarianceNormalization", 29)
-def never_the_mean_of_squares(op: Match, b: Builder) -> Revision:
+def never_the_mean_of_squares(op: Match, b: Builder) -> NoReturn:
     """Older versions subtract the squared mean from the mean of squares, which cancels."""
     raise Decline
 

@@ -81,14 +81,6 @@ def _combined(op: Match, x: Expr, y: Expr) -> Expr:
     return op.b.op(kind, x, y)
 
 
-@lowers("Scatter", 11)
-def indices_from_the_front(op: Match, b: Builder) -> Revision:
-    data, indices, updates = op.inputs
-    if indices.bounds[0] < 0:
-        indices = from_the_front(indices, data.dim(op.attrs["axis"])).within(0)
-    return op.revised([data, indices, updates])
-
-
 @lowers("ScatterElements ScatterND", 29)
 def no_mean(op: Match, b: Builder) -> Revision:
     require(_reduction(op) != "mean")

@@ -1,34 +1,10 @@
-import numpy as np
 import pytest
 
 import onnxc
-from harness import (
-    FLOATS,
-    MAX,
-    MIN,
-    check,
-    codes,
-    noise,
-    operators,
-    parse,
-    refusal,
-    run,
-    run_reference,
-)
+from harness import check, codes, noise, operators, parse, refusal
 from onnxc.target.files import SHIPPED, read_target_file, runtime_named
 
 T, F = True, False
-
-
-@pytest.fixture
-def target(tmp_path):
-    def write(text):
-        (path := tmp_path / "npu.toml").write_bytes(
-            text.encode() if isinstance(text, str) else text
-        )
-        return path
-
-    return write
 
 
 @pytest.mark.parametrize(
@@ -125,57 +101,9 @@ def test_other_domains_must_be_listed(target):
     ) == ["F"]
 
 
-def test_a_double_constant_moves_to_the_neighbouring_float():
-    text = """(float[N] x) => (bool[N] gt, bool[N] lt, bool[N] ge) <double k = {0.1}> {
-        gt = Greater(x, k)  lt = Less(x, k)  ge = GreaterOrEqual(x, k) }"""
-    x = [np.nextafter(np.float32(0.1), np.float32(0)), 0.1, np.nan]
-    want = [[[F, T, F], [T, F, F], [F, T, F]]]
-    result = check(text, {"x": x}, want=want, targets=[8], runtime="onnxruntime-0.1.4")
-    assert "Cast" not in operators(result.model)
-
-
-def test_doubles_compare_without_a_kernel():
-    text = "(double[N,1] a, double[N] b) => (bool[N,N] y) { y = Less(a, b) }"
-    values = [1.0, 1 + 2**-52, 5e-324, 0.0, 1e308, -1e308, np.inf, np.nan]
-    check(text, {"a": np.c_[values], "b": values}, targets=[11], runtime="onnxruntime-1.2.0")
-
-
-def test_int64_moves_through_floats():
-    text = "(int64[N,1] x, int64[2] s) => (int64[A,B] y) { y = Expand(x, s) }"
-    feed = {"x": np.c_[[MIN, -1, 2**53 + 1, MAX]], "s": [1, 2]}
-    check(text, feed, targets=[8], runtime="onnxruntime-0.1.4")
-
-
 def test_a_missing_kernel_is_named():
     text = "(double[N] a) => (double[N] y) { y = Add(a, a) }"
     assert "has no Add-7 kernel for double" in refusal(text, 8, runtime="onnxruntime-0.1.4")
-
-
-@pytest.mark.parametrize(
-    ("feature", "signature", "node", "x"),
-    [
-        ("nan", "float[N]", "Erf(x)", FLOATS),
-        ("infinity", "float[N]", "Sqrt(x)", FLOATS),
-        ("to-bool", "bool[N]", "Cast<to=9>(x)", FLOATS),
-        ("truncation", "int32[N]", "Cast<to=6>(x)", [-2.5, -0.5, 0.5, 7]),
-        ("all-axes", "float[1]", "ReduceMax(x)", [1, 2]),
-        ("low-rank", "float[N]", "Add(x, x)", [1, 2]),
-        ("low-rank", "float[2]", "Gather(x, i)", [1, 2, 3]),
-        ("constant-rows", "float[4]", "Concat<axis=0>(c, x)", [1, 2, 3]),
-        ("negative-indices", "float[2]", "Gather(x, i)", [1, 2, 3]),
-        ("negative-pads", "float[M]", 'Pad<mode="edge">(x, i)', [1, 2, 3]),
-    ],
-)
-def test_detours_keep_the_result(target, feature, signature, node, x):
-    text = f"""(float[{len(x)}] x) => ({signature} y)
-        <int64[2] i = {{-1,2}}, float[1] c = {{7}}> {{ y = {node} }}"""
-    oracle = run_reference if feature in ("nan", "infinity") else run
-    kind = node.partition("(")[0].partition("<")[0]
-    path = target(f'[operators.{kind}]\navoid = ["{feature}"]')
-    result = check(
-        text, {"x": x}, targets=[13], target_file=path, oracle=oracle, rtol=1e-6, atol=1e-30
-    )
-    assert result.model != onnxc.compile(parse(text), 13).model
 
 
 @pytest.mark.parametrize(

@@ -132,3 +132,10 @@ def test_sequence_map_between_tensors(shape):
         s = SplitToSequence<keepdims=0>(x) t = {MAP}
         y = ConcatFromSequence<axis=1, new_axis=1>(t) }}"""
     check(text, {"x": np.arange(6).reshape(3, 2), "f": 2}, targets=[13, 11, 10, 7])
+
+
+def test_a_known_branch_is_taken_where_there_is_no_if():
+    text = """(float[2] x) => (float[2] y) <bool c = {0}> { y = If(c) <
+        then_branch = t () => (float[2] a) { a = Neg(x) },
+        else_branch = e () => (float[2] b) { b = Abs(x) }> }"""
+    assert operators(check(text, {"x": [-1, 2]}, without="If").model) == ["Abs"]

@@ -27,3 +27,9 @@ def test_only_one_branch_fills_the_optional():
             then_branch = d () => (float[N] r) { r = OptionalGetElement(o) },
             else_branch = e () => (float[N] s) { s = Abs(x) }> }"""
     check(text, {"c": True, "x": [1, -2]}, {"c": False, "x": [1, -2]}, targets=[15, 13, 7])
+
+
+def test_an_optional_that_is_two_outputs_is_copied_without_identity():
+    text = """(float[2] x) => (optional(float[2]) a, optional(float[2]) b) {
+        a = Optional(x)  b = Identity(a) }"""
+    check(text, {"x": [1, 2]}, targets=[15], rule="optionals.copy_by_wrapping_again")

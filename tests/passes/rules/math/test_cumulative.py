@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from harness import MAX, MIN, check, noise, operators, refusal
+from harness import FLOATS, MAX, MIN, check, noise, operators, refusal
 
 DIRECTIONS = [f"exclusive={e}, reverse={r}" for e in (0, 1) for r in (0, 1)]
 
@@ -85,3 +85,8 @@ def test_logarithms_of_sums_far_apart(shape):
 
 def test_axis_out_of_range():
     assert "axis 2 is out of range" in refusal(running("2,3", axis=2), 9)
+
+
+def test_an_axis_of_length_one_is_its_own_total():
+    text = "(float[N,1] x) => (float[N,1] y) <int64 a = {1}> { y = CumSum(x, a) }"
+    check(text, {"x": np.c_[FLOATS]}, targets=[10, 7], rule="cumulative.nothing_to_total")

@@ -49,3 +49,9 @@ def test_floats_need_no_doubles():
         remainder("float", 1), {"x": y[:, None], "y": y}, targets=[9, 7], without_types="double"
     )
     assert "Loop" not in operators(result.model) and not codes(result)
+
+
+def test_an_integer_remainder_steps_down_from_the_version_that_floors_floats():
+    text = "(int32[N] a, int32[N] b) => (int32[N] y) { y = Mod(a, b) }"
+    feed = {"a": [-7, 7], "b": [2, -2]}
+    check(text, feed, opset=28, targets=[13], want=[[[1, -1]]], rule="division.no_floored_floats")

@@ -32,3 +32,10 @@ def test_older_mean_variance_is_kept_where_it_exists():
     text = "(float[N,C,H,W] x) => (float[N,C,H,W] y) { y = MeanVarianceNormalization(x) }"
     result = check(text, {"x": noise(2, 3, 4, 2)}, opset=13, targets=[7, 9], **CLOSE)
     assert operators(result.model) == ["MeanVarianceNormalization"]
+
+
+def test_the_newest_normalization_does_not_step_to_a_version_that_cancels():
+    text = "(float[4] x) => (float[4] y) { y = MeanVarianceNormalization<axes=[0]>(x) }"
+    feed, want = {"x": 1e4 + np.array([-1, 1, -1, 1])}, [[[-1, 1, -1, 1]]]
+    rule = "instance_normalization.never_the_mean_of_squares"
+    check(text, feed, opset=29, targets=[21], want=want, rtol=1e-4, rule=rule)

@@ -81,3 +81,10 @@ def test_zero_points_for_what_may_be_a_vector_need_its_rank():
     text = """(uint8[L] flat, int64[R] shape, uint8[2,2] b, uint8[S] za) => (int32[2] y) {
         a = Reshape(flat, shape)  y = MatMulInteger(a, b, za) }"""
     assert "rank" in refusal(text, 9)
+
+
+def test_a_long_integer_product_goes_digit_by_digit_where_there_are_only_floats(target):
+    text = "(uint8[2,K] a, uint8[K,2] b) => (int32[2,2] y) { y = MatMulInteger(a, b) }"
+    feed = {"a": np.full((2, 3001), 255), "b": np.full((3001, 2), 253)}
+    path, rule = target('operators.MatMul.types = ["float"]'), "matrices_of_digits"
+    check(text, feed, targets=[9], target_file=path, rule=f"quantized_products.{rule}")

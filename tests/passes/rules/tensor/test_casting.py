@@ -136,3 +136,9 @@ def test_cast_like_keeps_its_attributes():
         narrow = CastLike<saturate=0>(x, like)  y = Cast<to=1>(narrow) }"""
     check(text, {"x": [1e9, 1.3]}, want=[[[np.inf, 1.25]]])
     assert "CastLike" in operators(onnxc.compile(parse(text), 19).model)
+
+
+def test_a_cast_to_the_same_type_needs_no_operator():
+    text = "(float[N] x) => (float[N] y) { c = Cast<to=1>(x)  y = Neg(c) }"
+    result = check(text, {"x": FLOATS}, without="Cast", rule="casting.to_its_own_type")
+    assert operators(result.model) == ["Neg"]

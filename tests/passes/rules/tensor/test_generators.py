@@ -83,3 +83,8 @@ def test_run_time_repeats_without_tile():
     text = "(int64[N,M] x, int64[2] r) => (int64[A,B] y) { y = Tile(x, r) }"
     feeds = {"x": [[MIN, MAX]], "r": [2, 3]}, {"x": noise(0, 2), "r": [2, 0]}
     check(text, *feeds, targets=[17, 11, 9], without="Tile")
+
+
+def test_range_of_lists_of_one():
+    text = "(int64[1] n) => (int64[M] y) <int64[1] z = {2}, int64 s = {3}> { y = Range(z, n, s) }"
+    check(text, {"n": [9]}, targets=[21, 11], want=[[[2, 5, 8]]], rule="generators.on_scalars")

@@ -28,3 +28,15 @@ def test_compress_drops_what_the_condition_does_not_reach(axis, shape):
     text = f"(float[N,4] x, bool[K] c) => (float[{shape}] y) {{ y = Compress{axis}(x, c) }}"
     x = np.reshape(FLOATS, (3, 4))
     check(text, {"x": x, "c": [1, 0, 1]}, {"x": x, "c": [0, 0]})
+
+
+def test_nonzero_of_a_constant():
+    text = "(float x) => (int64[2,K] y) <float[2,2] c = {0,1,-2,0}> { y = NonZero(c) }"
+    check(text, {"x": 0}, targets=[8], rule="nonzero.of_a_constant")
+
+
+def test_nonzero_of_a_type_without_a_kernel(target):
+    text = "(float[N,2] x) => (int64[2,K] y) { y = NonZero(x) }"
+    path = target('operators.NonZero.types = ["bool"]')
+    feed = {"x": [[np.nan, -0.0], [0, 1e-30]]}
+    check(text, feed, targets=[13], target_file=path, rule="nonzero.of_a_mask")

@@ -93,3 +93,8 @@ def test_an_output_is_copied_without_identity(shape, x):
     text = f"(float{shape} x) => (float{shape} y) {{ y = Identity(x) }}"
     result = check(text, {"x": x}, targets=[17, 7], without="Identity")
     assert "Identity" not in operators(result.model)
+
+
+def test_unsqueeze_of_no_axes():
+    text = "(float[1,N] x) => (float[1,N] y) <int64[0] a = {}> { y = Unsqueeze(x, a) }"
+    check(text, {"x": [[1, 2]]}, targets=[11], want=[[[[1, 2]]]], rule="reshaping.no_axes")

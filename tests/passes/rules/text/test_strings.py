@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from harness import check, refusal
@@ -47,3 +48,9 @@ def test_no_words_become_one_empty_string():
 )
 def test_what_cannot_be_expressed_is_named(text, cause):
     assert cause in refusal(text, 9)
+
+
+def test_splitting_no_strings():
+    text = "(string[0] x) => (string[0,0] y, int64[0] n) { y, n = StringSplit(x) }"
+    want = [[np.empty((0, 0)), []]]
+    check(text, {"x": []}, targets=[13], want=want, rule="strings.nothing_to_split")
