@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 GRAPHS ?= 50000
-SEED ?= 1
+FIRST ?= 0
 BIN := $(VENV)/bin
 
 .PHONY: example test lint typecheck links fuzz operators coverage benchmark
@@ -33,7 +33,7 @@ typecheck: $(VENV)/installed links
 	$(BIN)/pyright
 
 fuzz: $(VENV)/installed
-	ONNXC_GRAPHS=$(GRAPHS) ONNXC_SEED=$(SEED) $(BIN)/pytest --numprocesses=auto -rP tests/test_random_graphs.py
+	$(BIN)/python tests/support/fuzz.py $(FIRST) $(GRAPHS)
 
 operators: $(VENV)/installed
 	$(BIN)/python scripts/document_operators.py

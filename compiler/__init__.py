@@ -6,6 +6,7 @@ docs/api.md lists what is public. Importing this package loads neither onnx nor 
 from __future__ import annotations
 
 import importlib
+import threading
 from typing import TYPE_CHECKING, Any
 
 from onnxc.diagnostics import CompileError, Diagnostic, OptionError
@@ -28,10 +29,12 @@ __all__ = [
     "lower",
     "run_pass",
 ]
+_IMPORTING = threading.RLock()
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'onnxc' has no attribute '{name}'")
     home = "onnxc.checking.check" if name in ("Check", "check") else "onnxc.api"
-    return getattr(importlib.import_module(home), name)
+    with _IMPORTING:  # A thread that meets another's import half-way may get half a module.
+        return getattr(importlib.import_module(home), name)

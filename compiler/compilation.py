@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from onnxc.ir.verifier import VerificationError, verify
 from onnxc.lifting.graphs import lift_model
 from onnxc.lifting.reading import Source, read
 from onnxc.lowering.emitting import Skeleton, emit
+from onnxc.lowering.naming import drop_stale_annotations
 from onnxc.lowering.writing import PROTOBUF_LIMIT, inline_size, write
 from onnxc.options import Options
 from onnxc.passes.rewriting.context import Context
@@ -28,6 +30,7 @@ class Compilation:
     def __init__(self, context: Context) -> None:
         self.context, self.module, self.target = context, context.module, context.target
         if not context.log.has_errors:
+            drop_stale_annotations(self.module)
             settle_outputs(self.module, fill_sizes=context.fixes_shapes)
             with without_garbage_collection():
                 self._verify()
@@ -58,7 +61,14 @@ class Compilation:
         with without_garbage_collection():
             return emit(self.module, self.target, fill_sizes=self.context.fixes_shapes)
 
-    def save(self, path: Path, external: bool | None = None, progress: Progress = silent) -> None:
+    def save(
+        self,
+        path: Path,
+        external: bool | None = None,
+        progress: Progress = silent,
+        also_read: Iterable[Path] = (),
+    ) -> None:
+        """No file that the run reads is replaced, but for the source itself."""
         module, skeleton = self.module, self.skeleton
         external = self.context.options.external_data if external is None else external
         inline_only = [each.name for each in self.target.consumers if each.inline_weights]
@@ -66,7 +76,15 @@ class Compilation:
             raise OptionError(f"{inline_only[0]} cannot read external data")
         if external is None and not inline_only:
             external = bool(module.data_files) or inline_size(skeleton) > PROTOBUF_LIMIT
-        write(skeleton, path, bool(external), module.path, module.data_files, progress)
+        read = (*self.context.options.files, *also_read)
+        write(
+            skeleton,
+            path,
+            bool(external),
+            module,
+            dict.fromkeys(read, "this run reads it"),
+            progress,
+        )
 
     def _verify(self) -> None:
         verify(self.module)
@@ -82,11 +100,12 @@ def lift_module(model: Source) -> Module:
 
 def lowest_opset(model: Source, options: Options) -> int | None:
     for opset in range(OLDEST_TARGET, NEWEST_OPSET + 1):
+        module = lift_module(model)
         try:
-            if not Compilation.of(
-                lift_module(model), replace(options, target_opset=opset)
-            ).has_errors:
+            if not Compilation.of(module, replace(options, target_opset=opset)).has_errors:
                 return opset
         except OptionError:  # Past what the runtime takes.
             break
+        finally:
+            module.release_files()  # The IR has cycles, so they would stay open until collected.
     return None

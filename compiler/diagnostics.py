@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-Kind = Literal["blocker", "invalid", "repair", "approximation", "assumption", "rewrite"]
+Kind = Literal["blocker", "invalid", "repair", "approximation", "assumption", "cost", "rewrite"]
 Severity = Literal["error", "warning", "note"]
 
 _SEVERITIES: dict[Kind, Severity] = {"blocker": "error", "invalid": "error", "rewrite": "note"}
@@ -76,10 +76,10 @@ class Log:
         return any(group.severity == "error" for group in self._groups)
 
     def findings(self, strict: bool = False) -> tuple[Diagnostic, ...]:
-        """Under `strict`, every warning is an error."""
+        """Under `strict`, every warning about the results is an error."""
         return tuple(
             replace(group, nodes=tuple(nodes), severity="error")
-            if strict and group.severity == "warning"
+            if strict and group.severity == "warning" and group.kind != "cost"
             else replace(group, nodes=tuple(nodes))
             for group, nodes in self._groups.items()
         )

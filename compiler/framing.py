@@ -1,22 +1,30 @@
 """Swaps the `raw_data` of a serialized model without parsing the rest.
 
 Reading swaps each large one for a short token before protobuf sees it, and writing swaps tokens
-for data. Only the contents of a field change, so protobuf's rules for repeated and merged fields
-hold as they would for the original bytes.
+for data. `float_data` and `double_data` hold the same bytes, and are read as `raw_data` too.
+Otherwise only the contents of a field change, so protobuf's rules for repeated and merged
+fields hold as they would for the original bytes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from mmap import mmap
 from typing import TypeAlias
 
 from onnxc import limits
+from onnxc.ir.dtypes import DType
 from onnxc.ir.tensors import Tensor
 
 Piece: TypeAlias = bytes | Tensor
 
-_RAW_DATA = "raw_data"
+_RAW_DATA = 9
+# The fields of a tensor that hold the bytes of raw_data, and the types for which they do.
+_DATA: dict[int, Collection[DType]] = {
+    4: (DType.FLOAT, DType.COMPLEX64),
+    _RAW_DATA: tuple(DType),
+    10: (DType.DOUBLE, DType.COMPLEX128),
+}
 # For each message on the way to a tensor, the fields that lead there.
 _FIELDS = {
     "model": {7: "graph", 25: "function"},
@@ -24,7 +32,7 @@ _FIELDS = {
     "graph": {1: "node", 5: "tensor"},
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph"},
-    "tensor": {9: _RAW_DATA},
+    "tensor": dict.fromkeys(_DATA, "data"),
 }
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _MAX_DEPTH = 3 * limits.NESTING_DEPTH + 6
@@ -35,29 +43,46 @@ class FramingError(ValueError):
 
 
 def swap_raw_data(
-    data: bytes | mmap, wanted: Callable[[int, int], bool], swap: Callable[[int, int], Piece]
+    data: bytes | mmap,
+    wanted: Callable[[int, int], bool],
+    swap: Callable[[int, int, Collection[DType]], Piece],
 ) -> list[Piece]:
     """The model in pieces. Only fields whose range is `wanted` are entered, or swapped."""
 
-    def message(kind: str, position: int, end: int, depth: int) -> list[Piece]:
+    def message(kind: str, first: int, end: int, depth: int) -> list[Piece]:
         if depth > _MAX_DEPTH:
             raise FramingError(f"its graphs are nested more than {limits.NESTING_DEPTH} deep")
         pieces: list[Piece] = []
-        copied = position
-        while position < end:
-            tag, after_tag = _read_varint(data, position, end)
-            start, position = _payload(data, tag & 7, after_tag, end)
+        copied = first
+        for tag, at, start, stop in _fields(data, first, end):
             inner = _FIELDS[kind].get(tag >> 3) if tag & 7 == _DELIMITED else None
-            if inner and wanted(start, position):
-                if inner == _RAW_DATA:
-                    content = [swap(start, position)]
-                else:
-                    content = message(inner, start, position, depth + 1)
-                pieces += [data[copied:after_tag], _varint(total_size(content)), *content]
-                copied = position
+            if not inner or not wanted(start, stop):
+                continue
+            if inner != "data":
+                content = message(inner, start, stop, depth + 1)
+            elif tag >> 3 == _RAW_DATA or _has_one_data_field(data, first, end):
+                content, tag = [swap(start, stop, _DATA[tag >> 3])], _RAW_DATA << 3 | _DELIMITED
+            else:
+                continue
+            pieces += [data[copied:at], _varint(tag), _varint(total_size(content)), *content]
+            copied = stop
         return [*pieces, data[copied:end]]
 
     return message("model", 0, len(data), 0)
+
+
+def _fields(data: bytes | mmap, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each field's tag and position, and where its payload starts and stops."""
+    while position < end:
+        tag, after_tag = _read_varint(data, position, end)
+        start, stop = _payload(data, tag & 7, after_tag, end)
+        yield tag, position, start, stop
+        position = stop
+
+
+def _has_one_data_field(data: bytes | mmap, start: int, end: int) -> bool:
+    """A list of floats may come in several pieces, which protobuf then has to join."""
+    return sum(tag >> 3 in _DATA for tag, *_ in _fields(data, start, end)) == 1
 
 
 def total_size(pieces: list[Piece]) -> int:

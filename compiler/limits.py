@@ -15,6 +15,9 @@ SPARSE_BYTES = 512 * 2**20
 FOLDED_ELEMENTS = 2**20
 """A constant that a rule spells out, such as a table of indices."""
 
+UNROLLED_OPERATORS = 4096
+"""What one loop, with those inside it, may be written out to."""
+
 WASTED_RULES = 4000
 """Rules that the search for one operator may apply in vain before it gives up."""
 

@@ -6,6 +6,7 @@ import difflib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Options:
     freeze_defaults: bool = False
     external_data: bool | None = None
     strict: bool = False
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that the options name."""
+        return [] if self.target_file is None else [Path(self.target_file)]
 
 
 def listed(names: str | Iterable[str]) -> list[str]:

@@ -12,8 +12,9 @@ import onnx_ir
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 from onnxscript import TapeBuilder
 
+from onnxc import limits
 from onnxc.ir.dims import new_size
-from onnxc.ir.dtypes import STRING, DType
+from onnxc.ir.dtypes import INT32, INT64, STRING, DType
 from onnxc.ir.graph import Module, Op, Region, Value
 from onnxc.ir.protos import read_type, write_attribute, write_tensor, write_type
 from onnxc.ir.schemas import Trait
@@ -82,6 +83,9 @@ class _Emitter:
         for value, tensor in module.defaults.items():
             self.initializer(graph, value.name, tensor)
         self.region(module.graph, graph)
+        written = {each.name for each in graph.initializer}
+        for name in sorted(module.annotated.keys() - written):
+            self.initializer(graph, name, module.annotated[name])
         graph.output.extend(_interface(p.name, p.type, p.declared) for p in module.outputs)
         for weight in graph.initializer if self.lists_initializers else ():
             type = TensorType(DType(weight.data_type), tuple(weight.dims))
@@ -101,6 +105,10 @@ class _Emitter:
             for value in op.results:
                 if value.declared and value not in results and _still_holds(value):
                     graph.value_info.append(self.noted(value))
+                elif value.declared and value not in results and op.domain and value.shape is None:
+                    graph.value_info.append(
+                        _interface(self.names[value], value.type, value.declared)
+                    )
                 elif self.target.consumers and value not in results and _hides_its_rank(op):
                     outline = TensorType(value.dtype, tuple(new_size() for _ in value.shape or ()))
                     graph.value_info.add(name=self.names[value], type=write_type(outline))
@@ -122,12 +130,14 @@ class _Emitter:
                     info.type.CopyFrom(write_type(value.type))
 
     def initializer(self, graph: GraphProto, name: str, tensor: Tensor) -> None:
-        if tensor.nbytes < _LARGE or tensor.dtype is STRING:
+        if tensor.nbytes < _LARGE or tensor.dtype is STRING or may_be_parameter(tensor):
             graph.initializer.append(write_tensor(tensor))
             graph.initializer[-1].name = name
         else:
             graph.initializer.add(name=name, data_type=tensor.dtype, dims=tensor.shape)
             self.weights[name] = tensor
+        if notes := self.module.tensor_notes.get(name):
+            graph.initializer[-1].MergeFrom(notes)
 
     def node(self, op: Op, proto: NodeProto) -> None:
         if op.domain:
@@ -155,6 +165,12 @@ class _Emitter:
             if self.target.ir_version >= _NODE_METADATA_SINCE:
                 for key, text in op.origin.metadata:
                     proto.metadata_props.add(key=key, value=text)
+
+
+def may_be_parameter(tensor: Tensor) -> bool:
+    """Shape inference reads lists of sizes and axes, and cannot do so from external data."""
+    is_list = tensor.dtype in (INT32, INT64) and len(tensor.shape) < 2
+    return is_list and tensor.size <= limits.FOLDED_ELEMENTS
 
 
 def _attribute(op: Op, name: str) -> AttributeProto:

@@ -39,6 +39,8 @@ def value_names(module: Module) -> dict[Value, str]:
                 names[value] = ""
                 role = "const" if value.is_literal else op.kind
                 unnamed.append((value, f"{op.origin.first_output}/{role}"))
+    for name in module.annotated.keys() - set(names.values()):
+        space.claim(name)
     return names | {value: space.claim(wish) for value, wish in unnamed}
 
 
@@ -49,3 +51,17 @@ def node_names(module: Module) -> dict[Op, str]:
         wish = f"{op.origin.node[1]}/{op.kind}" if op.is_from_rule else op.origin.name
         names[op] = wish and space.claim(wish)
     return names
+
+
+def drop_stale_annotations(module: Module) -> None:
+    """A quantization annotation goes, with a word, if a value that it names is no longer there."""
+    annotations = module.envelope.graph.quantization_annotation
+    if not annotations:
+        return
+    names = {*value_names(module).values(), *module.annotated}
+    for each in list(annotations):
+        named = {each.tensor_name, *(entry.value for entry in each.quant_parameter_tensor_names)}
+        if not named <= names:
+            annotations.remove(each)
+            message = "dropped the quantization annotation of the {node}, which is gone"
+            module.log.add("assumption", "metadata-dropped", message, ("value", each.tensor_name))

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from zlib import crc32
 
 from onnx import TensorProto
 
 from onnxc.diagnostics import CompileError, failure
 from onnxc.framing import Piece, swap_raw_data, total_size
+from onnxc.ir.graph import Module
 from onnxc.lowering.emitting import Skeleton
 from onnxc.progress import Advance, Progress
 
@@ -22,24 +26,26 @@ def write(
     skeleton: Skeleton,
     path: Path,
     external: bool,
-    source: Path | None,
-    source_data: Iterable[Path],
+    module: Module,
+    protected: Mapping[Path, str],
     progress: Progress,
 ) -> None:
-    """`source` and `source_data` are the files of the model that was compiled."""
-    data_path = path.with_name(f"{path.name}.data") if path.name else path
+    """`protected` holds the files that must not be replaced, each with the reason."""
+    data_path = data_path_of(path)
     model, data = (
         _with_external_data(skeleton, data_path.name) if external else (_inline(skeleton), [])
     )
     if total_size(model) > PROTOBUF_LIMIT:
         raise _unwritable(path, "a model with inline weights must stay under 2 GB")
+    protected = {**dict.fromkeys(module.data_files, "it holds the source's weights"), **protected}
     try:
         for each in (path, data_path) if data else (path,):
             if each.exists() and not each.is_file():
                 raise _unwritable(each, "it exists and is not a file")
-            if any(_same_file(each, theirs) for theirs in source_data):
-                raise _unwritable(each, "it holds the source's weights; choose another name")
-        if data and _same_file(data_path, source):
+            for theirs, reason in protected.items():
+                if same_file(each, theirs):
+                    raise _unwritable(each, f"{reason}; choose another name")
+        if data and same_file(data_path, module.path):
             raise _unwritable(data_path, "it is the source; choose another name")
         with ExitStack() as stack:
             advance = stack.enter_context(progress("writing", total_size(model + data)))
@@ -48,14 +54,37 @@ def write(
                 data_draft = stack.enter_context(_draft(data_path))
                 _store(data, data_draft, advance)
             _store(model, draft, advance)
+            _inherit_mode(draft, path)
             if data:
                 # Two files cannot be replaced at once, so the old model goes before its weights do.
-                if data_path.exists() and not _same_file(path, source):
+                stack.enter_context(_renaming_lock())
+                _inherit_mode(data_draft, data_path if data_path.exists() else path)
+                if data_path.exists() and not same_file(path, module.path):
                     path.unlink(missing_ok=True)
                 data_draft.replace(data_path)
-            draft.replace(path)
+            try:
+                draft.replace(path)
+            except PermissionError:  # Windows does not replace an open file, as the source is.
+                module.release_files()
+                draft.replace(path)
     except OSError as error:
         raise _unwritable(path, error.strerror or str(error)) from None
+
+
+def data_path_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.data") if path.name else path
+
+
+def _renaming_lock() -> AbstractContextManager[object]:
+    """Keeps two saves to one name from pairing the graph of one with the weights of the other."""
+    from filelock import FileLock
+
+    return FileLock(Path(tempfile.gettempdir(), f"onnxc-{crc32(bytes(Path.home())):x}.lock"))
+
+
+def _inherit_mode(draft: Path, path: Path) -> None:
+    with suppress(FileNotFoundError):
+        shutil.copymode(path, draft)
 
 
 def write_text(text: str, path: Path) -> None:
@@ -65,6 +94,7 @@ def write_text(text: str, path: Path) -> None:
             return
         with _draft(path) as draft:
             draft.write_text(text, "utf-8")
+            _inherit_mode(draft, path)
             draft.replace(path)
     except OSError as error:
         raise _unwritable(path, error.strerror or str(error)) from None
@@ -85,7 +115,7 @@ def _inline(skeleton: Skeleton) -> list[Piece]:
     return swap_raw_data(
         data,
         lambda start, end: data.find(mark, start, end) >= 0,
-        lambda start, end: tensors[data[start:end]],
+        lambda start, end, _: tensors[data[start:end]],
     )
 
 
@@ -122,8 +152,14 @@ def _store(pieces: list[Piece], path: Path, advance: Advance) -> None:
                 advance(len(chunk))
 
 
-def _same_file(path: Path, other: Path | None) -> bool:
-    return other is not None and path.exists() and other.exists() and path.samefile(other)
+def same_file(path: Path, other: Path | None) -> bool:
+    """Whether two names mean one file, which need not exist yet."""
+    if other is None:
+        return False
+    try:
+        return path.samefile(other)
+    except OSError:
+        return os.path.realpath(path) == os.path.realpath(other)
 
 
 def _unwritable(path: Path, reason: str) -> CompileError:

@@ -25,8 +25,8 @@ from onnx.defs import OpSchema
 
 import onnxc
 from onnxc.checking.comparing import compare
+from onnxc.checking.engines import NoKernelError, RunError, onnxruntime, reference
 from onnxc.checking.loading import Feed
-from onnxc.checking.runners import NoKernelError, RunError, onnxruntime, reference
 from onnxc.lifting.ordering import nested
 
 PAGE = Path(__file__).parents[1] / "docs/testing.md"

@@ -12,31 +12,29 @@ from differential import trial
 from growing import NEWEST
 
 GRAPHS = int(os.environ.get("ONNXC_GRAPHS", 1200))
-SEED = int(os.environ.get("ONNXC_SEED", 0))
 SHARDS = 4
-# Recorded choices can be shrunk. Plain ones cost half as much, and repeat each other less.
-IS_LONG = GRAPHS > 10_000
+MOST_REFUSED = 0.1
 
 
 @pytest.mark.random
 @pytest.mark.skipif(onnx.defs.onnx_opset_version() < NEWEST, reason="draws the newest opsets")
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_output_agrees_with_source_or_is_refused(shard):
+def test_output_agrees_with_source_or_is_refused(shard, tmp_path):
     counts = Counter()
 
-    @seed(SEED * SHARDS + shard)
+    @seed(shard)
     @settings(
         max_examples=GRAPHS // SHARDS,
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
     )
-    @given(st.randoms(use_true_random=IS_LONG))
+    @given(st.randoms(use_true_random=False))
     def one(random):
-        outcome = trial(random, note)
+        outcome = trial(random, tmp_path, note)
         counts[outcome] += 1
         assume(outcome != "invalid")
 
     one()
     print(dict(counts))
-    assert counts["agreed"] > 4 * counts["refused"]
+    assert counts["refused"] + counts["assumed"] < MOST_REFUSED * counts["agreed"]

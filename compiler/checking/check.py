@@ -11,11 +11,7 @@ from onnx import ModelProto
 
 from onnxc import api
 from onnxc.checking.comparing import OutputError, Tolerance, compare
-from onnxc.checking.generating import generated_feeds
-from onnxc.checking.loading import Feed, Inputs, given_feeds
-from onnxc.checking.locating import first_difference
-from onnxc.checking.models import runnable_copy, source_model
-from onnxc.checking.runners import (
+from onnxc.checking.engines import (
     CheckWith,
     Engine,
     NoKernelError,
@@ -25,6 +21,10 @@ from onnxc.checking.runners import (
     own_runtime,
     reference,
 )
+from onnxc.checking.generating import generated_feeds
+from onnxc.checking.loading import Feed, Inputs, given_feeds
+from onnxc.checking.locating import first_difference
+from onnxc.checking.models import runnable_copy, source_model
 from onnxc.diagnostics import CompileError, plain
 from onnxc.dialects.onnx.opsets import OLDEST_TARGET
 from onnxc.lifting.reading import Source

@@ -10,8 +10,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
+from onnxc.checking.engines import NoKernelError, RunError, Runner, Values
 from onnxc.checking.loading import Feed, required_inputs
-from onnxc.checking.runners import NoKernelError, RunError, Runner, Values
 from onnxc.dialects.onnx.traits import RESHAPES
 from onnxc.ir.dtypes import BOOL, STRING, Array, DType
 from onnxc.ir.protos import read_type

@@ -8,8 +8,8 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
 from onnxc.checking.comparing import Tolerance, compare
+from onnxc.checking.engines import Engine, RunError, Values
 from onnxc.checking.loading import Feed
-from onnxc.checking.runners import Engine, RunError, Values
 from onnxc.ir.dtypes import DType
 from onnxc.lifting.ordering import in_order
 

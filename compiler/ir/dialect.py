@@ -11,7 +11,7 @@ from onnxc import limits
 from onnxc.ir.dtypes import UNDEFINED, DType
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Op, Region
-from onnxc.ir.parameters import Unknown, declared_type
+from onnxc.ir.parameters import Unknown, noted_type
 from onnxc.ir.schemas import TENSOR_DTYPES, Schema, Trait
 from onnxc.ir.shapes import ShapeFunction
 from onnxc.ir.types import Shape, TensorType, Type, meet
@@ -78,7 +78,7 @@ class Dialect(ABC):
     def plain_types(self, op: Op) -> list[Type]:
         """The results' types where no shape function has an answer."""
         return [
-            meet(TensorType(self.result_dtype(op, index)), declared_type(value))
+            meet(TensorType(self.result_dtype(op, index)), noted_type(value))
             for index, value in enumerate(op.outputs)
         ]
 
@@ -105,5 +105,5 @@ class Dialect(ABC):
         return None
 
     def form_fault(self, op: Op) -> str | None:
-        """Why checkers reject an operator that fits its schema, and that runtimes take."""
+        """Why an operator that fits its schema would be rejected all the same."""
         return None

@@ -6,6 +6,7 @@ that a model calls `batch` are different atoms, because nothing makes the caller
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from itertools import count
@@ -118,6 +119,14 @@ def bounds_of(dim: Dim) -> tuple[int, int]:
         low += min(least * factor, most * factor)
         high += max(least * factor, most * factor)
     return (low, high) if _INT64[0] <= low and high <= _INT64[1] else _INT64
+
+
+def estimate(dim: Dim, length: int) -> int:
+    """Its value if every unknown is about `length`."""
+    return sum(
+        factor * math.prod(min(max(length, atom.bounds[0]), atom.bounds[1]) for atom in monomial)
+        for monomial, factor in _terms(dim).items()
+    )
 
 
 def at_most(a: Dim, b: Dim) -> bool:

@@ -11,7 +11,7 @@ from onnxc.diagnostics import Log
 from onnxc.ir.dims import Dim
 from onnxc.ir.dtypes import UNDEFINED, DType
 from onnxc.ir.schemas import Formal, Schema, Trait
-from onnxc.ir.tensors import Tensor
+from onnxc.ir.tensors import OpenFile, Tensor
 from onnxc.ir.types import OPEN, Shape, TensorType, Type
 
 if TYPE_CHECKING:
@@ -28,10 +28,21 @@ class Value:
 
     Inference fills in what is known beyond the type: `const` if that is all of the data,
     `elements` for a small integer tensor with symbolic entries, and `bounds` for the least and the
-    greatest entry. A float with bounds holds no NaN.
+    greatest entry. A float with bounds holds no NaN. `declared` is the source's note on it, and
+    `believed` what is assumed of that note.
     """
 
-    __slots__ = ("bounds", "const", "declared", "elements", "name", "op", "type", "uses")
+    __slots__ = (
+        "believed",
+        "bounds",
+        "const",
+        "declared",
+        "elements",
+        "name",
+        "op",
+        "type",
+        "uses",
+    )
 
     def __init__(self, type: Type = OPEN, name: str = "") -> None:
         self.type, self.name = type, name
@@ -41,6 +52,7 @@ class Value:
         self.elements: tuple[Dim, ...] | None = None
         self.bounds: Bounds | None = None
         self.declared: onnx.ValueInfoProto | None = None
+        self.believed: Type | None = None
 
     @staticmethod
     def constant(tensor: Tensor, name: str = "") -> Value:
@@ -246,6 +258,18 @@ class Module:
     log: Log = field(default_factory=Log)
     malformed: set[Op] = field(default_factory=set)
     inferred: bool = False
+    retired: set[str] = field(default_factory=set)
+    """The names of the source's inputs that are inputs no longer."""
+    files: list[OpenFile] = field(default_factory=list)
+    """Those in which its weights are."""
+    tensor_notes: dict[str, onnx.TensorProto] = field(default_factory=dict)
+    """The metadata of initializers, by their names."""
+    annotated: dict[str, Tensor] = field(default_factory=dict)
+    """The constants that quantization annotations name."""
+
+    def release_files(self) -> None:
+        for each in self.files:
+            each.release()
 
     def __str__(self) -> str:
         from onnxc.ir.text import module_text

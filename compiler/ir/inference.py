@@ -9,7 +9,7 @@ from onnxc.ir.dims import MAX_SIZE
 from onnxc.ir.dtypes import DType
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Op, Region
-from onnxc.ir.parameters import declared_type
+from onnxc.ir.parameters import noted_type
 from onnxc.ir.types import OPEN, TensorType, Type
 from onnxc.ir.verifier import type_fault
 
@@ -23,8 +23,8 @@ def infer(op: Op, visit: Visit | None = None) -> None:
     visit = visit or infer_region
     if op.schema is None:
         for region in op.regions.values():
-            enter(region, [declared_type(value) for value in region.inputs], visit)
-        reset(op, [declared_type(value) for value in op.outputs])
+            enter(region, [noted_type(value) for value in region.inputs], visit)
+        reset(op, [noted_type(value) for value in op.outputs])
         return
     reset(op, op.schema.dialect.result_types(op, visit))
     op.schema.dialect.refine(op)

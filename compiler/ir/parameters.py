@@ -11,7 +11,7 @@ from onnxc.ir.dtypes import INT32, INT64
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Op, Value
 from onnxc.ir.protos import read_type
-from onnxc.ir.types import OPEN, Shape, Type
+from onnxc.ir.types import OPEN, Shape, TensorType, Type
 
 MAX_ELEMENTS = 2 * limits.RANK
 
@@ -77,5 +77,12 @@ def normalized_axes(axes: Iterable[int], rank: int) -> list[int]:
 
 
 def declared_type(value: Value | None) -> Type:
-    """A model's `value_info` is often stale, so it counts only where there is nothing else."""
     return read_type(value.declared.type) if value and value.declared else OPEN
+
+
+def noted_type(value: Value | None) -> Type:
+    """For a value that nothing can infer. Notes are often stale, so their shapes do not count."""
+    if value and value.believed:
+        return value.believed
+    type = declared_type(value)
+    return TensorType(type.dtype) if isinstance(type, TensorType) else type

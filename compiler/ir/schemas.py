@@ -27,12 +27,16 @@ class Trait(Enum):
     """It changes its operand's element type, and nothing else."""
     TYPE_BOUND = auto()
     """The operand's type decides more than the precision of its result."""
+    TYPED_BY_ATTRIBUTES = auto()
+    """Its attributes spell out its types, so it cannot be given operands of others."""
     CONSTRUCTS = auto()
     """It makes a value that its users can look through, so it may serve as a bridge."""
     COUNTS_OUTPUTS = auto()
     """The number of its outputs, read or not, is part of its meaning."""
     SHAPE_ARITHMETIC = auto()
     """Its result follows from shapes alone."""
+    QUADRATIC = auto()
+    """It works on a table that is far larger than its operands, as attention does."""
     SHAPED_BY_DATA = auto()
     """The shape of its result depends on the numbers in an operand."""
 

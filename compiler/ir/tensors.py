@@ -31,9 +31,14 @@ class OpenFile:
         self.path, self.stream, self._lock = path.absolute(), path.open("rb"), Lock()
         self._identity = _identity(self.stream)
         self.size = os.fstat(self.stream.fileno()).st_size
-        close = weakref.finalize(self, self.stream.close)
+        weakref.finalize(self, self.stream.close)
         if not kept:
-            close()
+            self.release()
+
+    def release(self) -> None:
+        """From now on it is opened for each read."""
+        with self._lock:
+            self.stream.close()
 
     def read(self, offset: int, length: int) -> bytes:
         with (

@@ -5,29 +5,33 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from google.protobuf.message import Message
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
 from onnxc import limits
 from onnxc.diagnostics import Log, failure
 from onnxc.dialects.catalog import history, schema_at
+from onnxc.dialects.onnx.opsets import NEWEST_IR_VERSION
 from onnxc.ir.graph import Maker, Module, Op, Origin, Port, Region, Value
 from onnxc.ir.protos import read_attribute, read_type
 from onnxc.ir.rewriter import attach
 from onnxc.ir.schemas import Schema, Trait, qualified
 from onnxc.ir.tensors import Tensor
 from onnxc.ir.types import element_dtype
+from onnxc.lifting.metadata import (
+    annotation_parameters,
+    copied,
+    envelope_of,
+    report_losses,
+    tensor_notes,
+)
 from onnxc.lifting.ordering import callee, check_inlining, in_order
 from onnxc.lifting.versions import domain_of, misfit, nearest_versions, read_opsets
 from onnxc.lifting.weights import Weights
 
-_Proto = TypeVar("_Proto", bound=Message)
-_GRAPH_METADATA = ("name", "doc_string", "metadata_props", "quantization_annotation")
-_MODEL_CONTENTS = ("graph", "functions", "opset_import", "training_info", "configuration")
 _CONSTANT_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
@@ -68,6 +72,9 @@ class _Argument(NamedTuple):
 def lift_model(model: onnx.ModelProto, weights: Weights) -> Module:
     if not model.HasField("graph") or not model.graph.output:
         raise failure("not-onnx", "the model has no graph, or its graph has no outputs")
+    if model.ir_version > NEWEST_IR_VERSION:
+        message = f"the model's IR version is {model.ir_version}, not 1 to {NEWEST_IR_VERSION}"
+        raise failure("unknown-ir-version", message, "upgrade onnxc, or export with an older onnx")
     try:
         return _Lifter(model, weights).module()
     except (ValueError, TypeError) as error:  # An unknown element type, or a name that is not text.
@@ -82,6 +89,8 @@ class _Lifter:
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.defaults: dict[Value, Tensor] = {}
         self.malformed: set[Origin] = set()
+        self.tensor_notes: dict[str, TensorProto] = {}
+        self.annotated: dict[str, Tensor] = {}
         self.nodes = 0
 
     def module(self) -> Module:
@@ -93,14 +102,15 @@ class _Lifter:
                 raise failure("untyped-input", f"the input '{value.name}' has no type")
         for op in (*graph.ops, graph.exit):
             attach(op)
-        if model.training_info:
-            self.log.add("assumption", "training-dropped", "dropped the model's training_info")
-        envelope = _copy(model, lambda name: name not in _MODEL_CONTENTS)
-        envelope.graph.CopyFrom(_copy(model.graph, lambda name: name in _GRAPH_METADATA))
-        ports = [Port(each.name, read_type(each.type), _copy(each)) for each in model.graph.output]
+        report_losses(model, self.log)
+        envelope = envelope_of(model)
+        ports = [Port(each.name, read_type(each.type), copied(each)) for each in model.graph.output]
         files = [file.path for file in self.weights.files.values()]
         path = self.weights.path
         module = Module(graph, ports, self.opsets, envelope, self.defaults, files, path, self.log)
+        module.files = self.weights.open_files
+        module.tensor_notes = self.tensor_notes
+        module.annotated = self.annotated
         module.malformed.update(op for op in graph.walk() if op.origin in self.malformed)
         return module
 
@@ -131,6 +141,10 @@ class _Lifter:
         ops: list[Op] = []
         self.body(graph.node, scope, ops)
         results = [scope.find(each.name, "an output") for each in graph.output]
+        self.tensor_notes |= tensor_notes(graph)
+        for name in annotation_parameters(graph) if scope.depth == 0 else ():
+            if (value := scope.values.get(name)) and value.const:
+                self.annotated[name] = value.const
         if None in results:
             raise failure("undefined-name", f"an output of '{graph.name}' has no value")
         return Region(graph.name, list(inputs.values()), ops, [each for each in results if each])
@@ -220,7 +234,7 @@ class _Lifter:
             arguments.pop("consumed_inputs", None)  # A hint to the runtimes of 2017.
             while names and not names[-1] and not needs_all:
                 names.pop()
-            schema = self.schema(origin, scope.opsets[domain], arguments, inputs, len(names))
+            schema = self.schema(origin, self.opset(origin, scope), arguments, inputs, len(names))
         attrs, regions = {}, {}
         for name, (proto, home) in arguments.items():
             if proto.type == AttributeProto.GRAPH:
@@ -233,6 +247,16 @@ class _Lifter:
         ]
         origin = origin._replace(operator=repr(schema)) if schema else origin
         return Op(schema or kind, inputs, outputs, attrs, origin, regions, Maker.SOURCE)
+
+    def opset(self, origin: Origin, scope: _Scope) -> int:
+        """A function may import another opset than its model. onnxruntime goes by the model's."""
+        kind, domain = origin.operator, origin.operator.rpartition(".")[0]
+        own, outer = scope.opsets[domain], self.opsets[domain]
+        if own == outer or (schema := schema_at(kind, outer)) in (None, schema_at(kind, own)):
+            return own
+        message = f"read {{node}} at the model's opset {outer}, and not at its function's {own}"
+        self.log.add("assumption", "function-opset", message, (repr(schema), origin.node[1]))
+        return outer
 
     def schema(
         self,
@@ -265,7 +289,7 @@ class _Lifter:
             return read_attribute(proto)
         if proto.type == AttributeProto.GRAPHS:
             raise failure("unsupported", f"{user} has a list of graphs, which onnxc cannot carry")
-        opaque = _copy(proto)
+        opaque = copied(proto)
         opaque.name = name
         return opaque
 
@@ -290,15 +314,4 @@ def _arguments(node: NodeProto, scope: _Scope) -> dict[str, _Argument]:
 
 
 def _by_name(infos: Iterable[ValueInfoProto]) -> dict[str, ValueInfoProto]:
-    return {each.name: _copy(each) for each in infos}
-
-
-def _copy(proto: _Proto, keeps: Any = None) -> _Proto:
-    """A copy that does not keep the whole model alive, of all fields or of those chosen."""
-    copy = type(proto)()
-    if keeps is None:
-        copy.CopyFrom(proto)
-    else:
-        fields = {each.name: value for each, value in proto.ListFields() if keeps(each.name)}
-        copy.MergeFrom(type(proto)(**fields))
-    return copy
+    return {each.name: copied(each) for each in infos}

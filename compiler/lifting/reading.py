@@ -42,9 +42,9 @@ _LOOKALIKES = {
 
 def read(source: object) -> tuple[onnx.ModelProto, Weights]:
     if isinstance(source, onnx.ModelProto):
-        return source, Weights(None)
+        return source, Weights()
     if isinstance(source, bytes | bytearray | memoryview):
-        return _parse(bytes(source), "the data", Weights(None), None)
+        return _parse(bytes(source), "the data", Weights(), None)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"a model is a ModelProto, a path or bytes, not {type(source).__name__}")
     path = Path(source)
@@ -55,7 +55,7 @@ def read(source: object) -> tuple[onnx.ModelProto, Weights]:
         if path.stat().st_size == 0:
             raise _not_a_model(str(path), b"", "it is empty")
         with mmap(file.stream.fileno(), 0, access=ACCESS_READ) as data:
-            return _parse(data, str(path), Weights(path), file)
+            return _parse(data, str(path), Weights(file), file)
     except OSError as error:
         raise failure("unreadable", f"cannot read {path}: {error.strerror}") from None
 
@@ -82,7 +82,7 @@ def _without_weights(data: bytes | mmap, weights: Weights, file: OpenFile | None
     pieces = swap_raw_data(
         data,
         lambda start, end: end - start >= LARGE,
-        lambda start, end: weights.token(FileRange(file, start, end - start)),
+        lambda start, end, dtypes: weights.token(FileRange(file, start, end - start), dtypes),
     )
     return b"".join(piece for piece in pieces if isinstance(piece, bytes))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
@@ -18,18 +19,22 @@ _MAX_OPEN_FILES = 100
 
 
 class Weights:
-    """The tensors of the model at `path`, or of one in memory."""
+    """The tensors of the model in a file, or of one in memory."""
 
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
+    def __init__(self, file: OpenFile | None = None) -> None:
+        self.file, self.path = file, None if file is None else file.path
         self.files: dict[str, OpenFile] = {}
-        self._ranges: dict[bytes, FileRange] = {}
+        self._ranges: dict[bytes, tuple[FileRange, Collection[DType]]] = {}
         self._dense_bytes = 0
 
-    def token(self, stored: FileRange) -> bytes:
-        """Bytes that stand for `raw_data` which was left in the file. No model can guess them."""
+    @property
+    def open_files(self) -> list[OpenFile]:
+        return [*filter(None, [self.file]), *self.files.values()]
+
+    def token(self, stored: FileRange, dtypes: Collection[DType]) -> bytes:
+        """Stands for data of these types that was left in the file. No model can guess it."""
         token = os.urandom(16)
-        self._ranges[token] = stored
+        self._ranges[token] = stored, dtypes
         return token
 
     def is_elsewhere(self, proto: TensorProto) -> bool:
@@ -42,10 +47,12 @@ class Weights:
             dtype, shape = DType(proto.data_type), tuple(proto.dims)
             needed = Tensor(dtype, shape, b"").nbytes
             if proto.data_location == TensorProto.EXTERNAL:
-                stored: FileRange | None = self._external(proto, name, needed)
+                stored = self._external(proto, name, needed)
+            elif self._ranges and proto.raw_data in self._ranges:
+                stored, dtypes = self._ranges[proto.raw_data]
+                if dtype not in dtypes:
+                    raise ValueError(f"it is not stored as {dtype}")
             else:
-                stored = self._ranges.get(proto.raw_data) if self._ranges else None
-            if stored is None:
                 return read_tensor(proto)
             if stored.length != needed or dtype is STRING:
                 raise ValueError(f"it has {stored.length} bytes and needs {needed}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ _LAST_DTYPE = {
     3: DType.COMPLEX128, 4: DType.BFLOAT16, 9: DType.FLOAT8E5M2FNUZ, 10: DType.INT4,
     11: DType.FLOAT4E2M1, 12: DType.FLOAT8E8M0, 13: DType.INT2, 14: DType.FLOAT6E3M2,
 }  # fmt: skip
+_CONTAINERS_SINCE = {"optional": 8}
 _FLOAT_KEY = TensorType(FLOAT).key
 
 
@@ -68,10 +70,14 @@ class Target:
         if not isinstance(type, TensorType):
             first = "Optional" if type.key.startswith("optional") else "SequenceAt"
             exists = type.key.startswith(("map", "seq(map")) or self.schema(first) is not None
-            return exists and self.holds(TensorType(element_dtype(type)))
+            return (
+                exists
+                and self._is_in_the_ir(type.key)
+                and self.holds(TensorType(element_dtype(type)))
+            )
         if type.dtype in self.without_types and type.dtype is not INT64:  # Shapes are int64.
             return False
-        if type.dtype in self._too_new:
+        if not self._is_in_the_ir(type.key):
             return False
         cast = self._in_force("Cast")
         assert cast
@@ -80,7 +86,7 @@ class Target:
     def allowed(self, schema: Schema, formal: Formal) -> frozenset[str]:
         """The types that an input or an output may have."""
         if (found := self._allowed.get((schema, formal.variable))) is None:
-            found = formal.allowed - {TensorType(dtype).key for dtype in self._too_new}
+            found = frozenset(filter(self._is_in_the_ir, formal.allowed))
             for kernel in filter(None, (each.kernel(schema) for each in self.consumers)):
                 default = kernel.types.get(DATA) if _FLOAT_KEY in formal.allowed else None
                 if (dtypes := kernel.types.get(formal.variable, default)) is not None:
@@ -150,8 +156,8 @@ class Target:
             if key not in self.allowed(schema, formal) and element_dtype(value.type):
                 if key not in formal.allowed:
                     return f"{schema} does not take {spell(key)} as '{formal.name}'"
-                if value.dtype in self._too_new:
-                    return f"IR version {self.ir_version} has no {value.dtype}"
+                if not self._is_in_the_ir(key):
+                    return f"IR version {self.ir_version} has no {spell(key)}"
                 if value.dtype in self.without_types:
                     return f"{value.dtype} is unwanted"
                 names = " with ".join(each.name for each in self.consumers)
@@ -171,14 +177,21 @@ class Target:
             )
         for name in sorted(self.without & {op.kind, op.domain}):
             return Missing(f"{name} is unwanted")
+        for value in op.operands + op.results:
+            if not self._is_in_the_ir(value.type.key):
+                return WrongType(f"IR version {self.ir_version} has no {spell(value.type.key)}")
         lacking = next((each for each in self.consumers if op.kind not in each.kernels), None)
         return lacking and Missing(f"{lacking.name} does not list this operator of another domain")
 
     @cached_property
-    def _too_new(self) -> frozenset[DType]:
-        """The element types that came after the IR version, which may be older than the opset."""
+    def _too_new(self) -> frozenset[str]:
+        """The types that came after the IR version, which may be older than the opset."""
         last = max(dtype for version, dtype in _LAST_DTYPE.items() if version <= self.ir_version)
-        return frozenset(dtype for dtype in DType if dtype > last)
+        containers = (name for name, since in _CONTAINERS_SINCE.items() if since > self.ir_version)
+        return frozenset([*containers, *(str(dtype) for dtype in DType if dtype > last)])
+
+    def _is_in_the_ir(self, key: str) -> bool:
+        return self._too_new.isdisjoint(re.split("[(,)]", key))
 
     def _in_force(self, kind: str) -> Schema | None:
         schema = schema_at(kind, self.opsets.get(kind.rpartition(".")[0], sys.maxsize))

@@ -32,7 +32,7 @@ class WrongType(Violation):
 
 @dataclass(frozen=True)
 class WrongForm(Violation):
-    """ONNX's checker rejects it, although it fits its schema."""
+    """It fits its schema, and would be rejected all the same."""
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
-from onnxc import advice, limits
+from onnxc import advice
 from onnxc.dialects.onnx.opsets import NEWEST_OPSET
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Module, Op, Value
 from onnxc.ir.types import Type
 from onnxc.ir.verifier import spell
 from onnxc.passes.conversion.legalizer import Stuck
-from onnxc.passes.conversion.search import Search
+from onnxc.passes.conversion.search import lowest_opset_at_which
 from onnxc.passes.rewriting.context import Context
-from onnxc.target.choosing import at_opset, preferred_part
+from onnxc.target.choosing import at_opset
 from onnxc.target.legality import Target
 
 
@@ -54,12 +52,9 @@ def _causes(op: Op, target: Target, failure: Stuck | None) -> list[str]:
 
 
 def _help(context: Context, op: Op, failure: Stuck | None) -> str:
-    module, target, ways = context.module, context.target, []
-    newest = min([NEWEST_OPSET, *(each.opset for each in target.consumers if each.opset)])
-    for opset in range(target.opset + 1, newest + 1) if op.schema else ():
-        if _compiles(context, op, at_opset(target, opset)):
-            ways.append(f"it compiles at opset {opset}")
-            break
+    module, ways = context.module, []
+    if opset := lowest_opset_at_which(context, op):
+        ways.append(f"it compiles at opset {opset}")
     if failure and (needed := failure.shape_of or failure.value_of):
         inputs = _inputs_behind(module, needed)
         if failure.shape_of is None and (defaults := [v for v in inputs if v in module.defaults]):
@@ -71,15 +66,9 @@ def _help(context: Context, op: Op, failure: Stuck | None) -> str:
     return "; ".join(ways)
 
 
-def _compiles(context: Context, op: Op, target: Target) -> bool:
-    """A short search, since it is made for every opset, and only to give advice."""
-    search = Search(context, target, preferred_part(target), limit=limits.WASTED_RULES // 40)
-    with suppress(Stuck, MalformedError):
-        return target.accepts(op) or bool(search.replacement(op, needs_kernel=False))
-    return False
-
-
 def _first_holder(target: Target, type: Type) -> str:
+    if at_opset(target, target.opset).holds(type):
+        return f"IR version {at_opset(target, target.opset).ir_version} has it"
     opsets = range(target.opset, NEWEST_OPSET + 1)
     return next((f"opset {n} has it" for n in opsets if at_opset(target, n).holds(type)), "")
 

@@ -12,6 +12,7 @@ from onnxc.ir.rewriter import Replacement, drop_unused_outputs, remove_dead_code
 from onnxc.ir.types import element_dtype
 from onnxc.ir.verifier import type_fault
 from onnxc.passes.conversion.blockers import report_blockers
+from onnxc.passes.conversion.costs import Costs
 from onnxc.passes.conversion.legalizer import Stuck, case_of
 from onnxc.passes.conversion.search import Search
 from onnxc.passes.rewriting.context import Context
@@ -41,6 +42,7 @@ class _Driver:
         self.selects = selects
         self.failures: dict[Op, Stuck | MalformedError] = {}
         self.hopeless: dict[Hashable, Stuck] = {}
+        self.costs = Costs(context)
         self.stale: set[Op] = set()
         self.available = Available()
 
@@ -112,6 +114,8 @@ class _Driver:
         for kind, code, message in dict.fromkeys(attempt.notes):
             self.log.add(kind, code, message, op.origin.node)
         self._report(op, role)
+        if role is Role.DECOMPOSE:
+            self.costs.report(op, replacement.ops, attempt.slowdowns)
         return replacement
 
     def _may_run_as_function(self, op: Op) -> bool:

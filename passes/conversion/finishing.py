@@ -17,6 +17,8 @@ _COPIED = 2**16
 
 def finish(context: Context) -> None:
     module, target = context.module, context.target
+    if not all(map(target.accepts, module.graph.walk())):  # Clean-up gave one another producer.
+        convert(context)
     _separate_results(context)
     if any(each.separate_constants for each in target.consumers):
         _separate_constants(module.graph)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from onnxc import limits
 from onnxc.dialects.catalog import history
-from onnxc.ir.errors import Decline, MalformedError
+from onnxc.ir.errors import Decline, MalformedError, require
 from onnxc.ir.graph import Op, Region, Value
 from onnxc.ir.rewriter import Replacement
 from onnxc.ir.schemas import Schema, Trait
@@ -20,6 +20,8 @@ from onnxc.passes.rewriting.stepping import carry
 from onnxc.target.violations import Violation
 
 _MAX_DEPTH = 24
+_OPERATORS_PER_RULE = 4
+"""Building so many operators takes about as long as applying a rule."""
 _PATIENCE = 300
 """Rules applied in vain before the search takes a case that was stuck once to be stuck again."""
 
@@ -45,6 +47,9 @@ class Effort:
     limit: int = limits.WASTED_RULES
     spent: int = 0
     kept: int = 0
+
+    def add(self, count: int) -> None:
+        self.spent, self.kept = self.spent + count, self.kept + count
 
     @property
     def wasted(self) -> int:
@@ -74,14 +79,15 @@ class Legalizer:
                 declines.append(Decline(f"onnxc gave up after {effort.limit:,} rules led nowhere"))
                 break
             self._active.add(key)
-            notes, known, kept = len(attempt.notes), self.available.mark(), effort.kept
-            effort.spent, effort.kept = effort.spent + 1, kept + 1
+            notes, slowdowns = len(attempt.notes), len(attempt.slowdowns)
+            known, kept = self.available.mark(), effort.kept
+            effort.add(1)
             try:
                 with attempt.trace.trying(rule):
                     return trigger.role, self._apply(rule, trigger, op)
             except Decline as decline:
                 declines.append(decline.with_traceback(None))
-                del attempt.notes[notes:]
+                del attempt.notes[notes:], attempt.slowdowns[slowdowns:]
                 self.available.forget_since(known)
                 if effort.kept == kept + 1 and not isinstance(decline, Stuck):
                     effort.spent -= 1  # It saw for itself that this is not its case.
@@ -94,12 +100,19 @@ class Legalizer:
         b, readable = Builder.replacing(op), op
         if trigger.versions:
             readable = carry(op, _nearest(op, trigger.versions), b, self.attempt)
-        found = rule.function(Match(readable, b, self.attempt), b)
+        try:
+            found = rule.function(Match(readable, b, self.attempt), b)
+        finally:
+            self.effort.add(len(b.ops) // _OPERATORS_PER_RULE)
         if isinstance(found, Op):
             return self._with_preparation(found, b)
         values = result_values(op, found, b)
         ops, renamed = self._legalized(b.ops, [new for new in values if new], {})
-        return Replacement(ops, [new and renamed.get(new, new) for new in values])
+        values = [new and renamed.get(new, new) for new in values]
+        if op.promises.separates:
+            is_copy = any(values[0] in each.outputs for each in ops)
+            require(is_copy, "a copy that the result needs would be folded away")
+        return Replacement(ops, values)
 
     def _with_preparation(self, stepped: Op, b: Builder) -> Replacement:
         if not self.target.accepts(stepped):  # It may need what is known of an input as a constant.

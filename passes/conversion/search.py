@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 from onnxc import limits
+from onnxc.dialects.onnx.opsets import NEWEST_OPSET
+from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Op
 from onnxc.ir.rewriter import Replacement
 from onnxc.passes.conversion.legalizer import Effort, Legalizer, Stuck
@@ -15,7 +19,10 @@ from onnxc.passes.rewriting.match import Attempt
 from onnxc.passes.rewriting.rule import Role
 from onnxc.passes.rewriting.sharing import Available
 from onnxc.passes.rewriting.trace import Trace
+from onnxc.target.choosing import at_opset, preferred_part
 from onnxc.target.legality import Target
+
+_BRIEF = limits.WASTED_RULES // 40
 
 
 @dataclass
@@ -64,3 +71,37 @@ class Search:
         quality = "an exact result" if attempt.exact else "an approximation or an assumption"
         kernels = " that onnxruntime has kernels for" * (attempt.target is not self.target)
         return f"attempt: {quality}{kernels}"
+
+
+def trial_replacement(
+    context: Context, op: Op, target: Target, limit: int = _BRIEF
+) -> list[Op] | None:
+    """What would replace an operator at some target, or None. The graph stays as it is."""
+    if target.accepts(op):
+        return [op]
+    search = Search(context, target, preferred_part(target), limit=limit)
+    with suppress(Stuck, MalformedError):
+        return search.replacement(op, needs_kernel=False)[2].ops
+    return None
+
+
+def compiles(context: Context, op: Op, target: Target) -> bool:
+    return trial_replacement(context, op, target, limits.WASTED_RULES) is not None
+
+
+def lowest_opset_at_which(
+    context: Context, op: Op, holds: Callable[[list[Op]], bool] = lambda _: True
+) -> int | None:
+    """A higher opset than the target's with such a replacement, found by halving. It is advice."""
+    target = context.target
+    newest = min([NEWEST_OPSET, *(each.opset for each in target.consumers if each.opset)])
+    opsets = range(target.opset + 1, newest + 1)
+
+    @cache
+    def serves(opset: int) -> bool:
+        ops = trial_replacement(context, op, at_opset(target, opset))
+        return ops is not None and holds(ops)
+
+    own = max(op.version, opsets.start)
+    known = next((n for n in (own, newest) if op.schema and n in opsets and serves(n)), None)
+    return known and opsets[bisect_left(range(opsets.start, known), True, key=serves)]

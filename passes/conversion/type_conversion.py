@@ -40,7 +40,7 @@ class TypeConversion:
         """The operator in the new types, with its results cast back to the old ones."""
         raw, mapping = op.raw, self.mapping
         assert raw.schema
-        require(not self.keeps(raw))
+        require(not self.keeps(raw) and not raw.has(Trait.TYPED_BY_ATTRIBUTES))
         if raw.has(Trait.CONVERTS):
             return [self._shortened_cast(op)]
         typed = raw.typed_inputs() + raw.typed_outputs()
@@ -51,14 +51,14 @@ class TypeConversion:
             n: mapping[v] for n, v in raw.attrs.items() if n in _TYPE_ATTRIBUTES and v in mapping
         }
         is_bound = {f.variable for f, _ in raw.typed_inputs()} >= chosen.keys()
-        require(chosen and (is_bound or attrs) and not raw.regions and op.kind != "BitCast")
-        require(all(_is_promised(op, dtype) for dtype in chosen.values()))
+        require(chosen and (is_bound or attrs) and not raw.regions)
         for formal, value in typed:
             if formal.variable in chosen and not self._fits(value):
+                require(_is_promised(op, value.dtype))
                 self._report(op, value.dtype)
 
         inputs = [
-            x if x is None or raw.schema.input(n).variable not in chosen else self._operand(op, x)
+            x if x is None or raw.schema.input(n).variable not in chosen else self.operand(op, x)
             for n, x in enumerate(op.operands)
         ]
         results = op.again_multi(op.output_count, *inputs, **attrs)
@@ -99,13 +99,14 @@ class TypeConversion:
         """A cast from a type that is to go starts from what stands in for its operand."""
         (x,), result = op.inputs, op.result.dtype
         require(x.dtype in self.mapping and (x.is_const or x.source("Cast")))
-        require(_is_promised(op, x.dtype))
-        new = self._operand(op, x)
+        require(self._fits(x.value) or _is_promised(op, x.dtype))
+        new = self.operand(op, x)
         if not self._fits(x.value) and not x.dtype.holds(new.dtype) and x.dtype is not FLOAT16:
             self._report(op, x.dtype)
         return new.cast(result)
 
-    def _operand(self, op: Match, x: Expr) -> Expr:
+    def operand(self, op: Match, x: Expr) -> Expr:
+        """The same numbers in the type that stands in."""
         new = self.mapping[x.dtype]
         if (tensor := x.value.const) is not None:
             if x.dtype.is_integer:
@@ -116,8 +117,9 @@ class TypeConversion:
             return op.b.constant(self.constant(tensor))
         (origin,) = x.source("Cast") or [x]
         if origin.dtype in self.mapping and origin is not x:
-            origin = self._operand(op, origin)
+            origin = self.operand(op, origin)
         if origin is not x and not (x.dtype.holds(origin.dtype) and new.holds(origin.dtype)):
+            require(self._fits(x.value) or _is_promised(op, x.dtype))
             self._report(op, x.dtype)
         result = origin.cast(new)
         if new.is_integer:
@@ -133,7 +135,11 @@ def means_the_end(numbers: Array) -> bool:
 def _is_promised(op: Match, dtype: DType) -> bool:
     """The user's promise covers the model's values and indices, not a type that a rule needs."""
     in_source = {value.dtype for value in op.source.operands + op.source.results}
-    return dtype in in_source or (dtype is INT64 and in_source.isdisjoint((UINT32, UINT64)))
+    if op.raw.outputs == op.source.outputs:
+        return True
+    if dtype is INT64:
+        return in_source.isdisjoint((UINT32, UINT64))
+    return dtype in in_source
 
 
 def _saturated(data: Array, dtype: DType) -> Array:

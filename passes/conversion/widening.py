@@ -24,6 +24,7 @@ from onnxc.ir.errors import require
 from onnxc.ir.graph import Op, Value
 from onnxc.ir.schemas import Trait
 from onnxc.ir.types import TensorType
+from onnxc.passes.conversion.type_conversion import TypeConversion
 from onnxc.passes.rewriting.builder import Builder
 from onnxc.passes.rewriting.expr import Expr
 from onnxc.passes.rewriting.match import Match
@@ -39,6 +40,7 @@ def widened(match: Match, b: Builder) -> list[Expr | None]:
     op, target = match.raw, match.target
     assert op.schema
     require(not op.regions and not op.has(Trait.TYPE_BOUND))
+    require(not op.has(Trait.TYPED_BY_ATTRIBUTES))
     chosen: dict[str, DType] = {}
     for formal, value in op.typed_inputs():
         allowed = target.allowed(op.schema, formal)
@@ -49,8 +51,7 @@ def widened(match: Match, b: Builder) -> list[Expr | None]:
     require(chosen)
 
     inputs = [
-        value
-        and Expr(b, value).cast(chosen.get(op.schema.input(index).variable, value.dtype)).value
+        value and _cast(match, Expr(b, value), chosen.get(op.schema.input(index).variable)).value
         for index, value in enumerate(op.inputs)
     ]
     outputs = [
@@ -63,6 +64,12 @@ def widened(match: Match, b: Builder) -> list[Expr | None]:
     b.place(wide)
     pairs = zip(op.outputs, outputs)
     return [old and new and _cast_back(op, Expr(b, new), old.dtype) for old, new in pairs]
+
+
+def _cast(match: Match, x: Expr, dtype: DType | None) -> Expr:
+    if x.value.dtype is INT64 and dtype is INT32 and INT64 in match.target.without_types:
+        return TypeConversion.removing([INT64]).operand(match, x)  # It knows "to the end".
+    return x if dtype is None else x.cast(dtype)
 
 
 def _cast_back(op: Op, x: Expr, dtype: DType) -> Expr:

@@ -159,3 +159,10 @@ def _power_of_two(x: Expr, mode: str, saturates: bool) -> Expr:
         case _:
             raise MalformedError(f"'{mode}' is not a round_mode of Cast")
     return result if saturates else b.Where(size == abs(x), result, math.nan)
+
+
+def rounded_to_half(x: Expr) -> Expr:
+    """The nearest float16 to each float, as a float."""
+    b, most = x.b, FLOAT16.limits[1]
+    size = _shortened(b.Clip(abs(x), 0, 2 * most), FLOAT16.digits, 1.5 * smallest_normal(FLOAT16))
+    return size * b.Where(size > most, b.constant(math.inf), 1) * sign_bit(x)

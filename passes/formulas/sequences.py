@@ -95,6 +95,9 @@ def _edited(edit: Op, tensors: list[Expr], b: Builder) -> list[Expr]:
     if edit.kind == "Identity":
         return tensors
     added, given, length = edit.input("tensor"), edit.input("position"), len(tensors)
+    if given is None and added:
+        tensors.append(Expr(b, added))
+        return tensors
     last = length if added else length - 1
     position = _position(b.constant(last) if given is None else Expr(b, given), length, last)
     news = [Expr(b, added)] if added else []

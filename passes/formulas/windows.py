@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnxc.dialects.onnx.shapes.windows import Window, padding_of, windows_of, with_overhang
+from onnxc.dialects.onnx.shapes.windows import (
+    Window,
+    is_disputed,
+    padding_of,
+    windows_of,
+    with_overhang,
+)
 from onnxc.ir.dtypes import INT64
 from onnxc.ir.parameters import Unknown
 from onnxc.passes.rewriting import Decline, Expr, Match
@@ -54,6 +60,8 @@ def halves(op: Match, total: Expr) -> tuple[Expr, Expr]:
 
 def sweeps(op: Match) -> list[Sweep]:
     b, found = op.b, []
+    if is_disputed(op.raw):
+        op.assume("dilated-same", "SAME padding heeds dilations, as in ONNX but not in onnxruntime")
     for axis, window in enumerate(windows(op), 2):
         size, stride = op.inputs[0].dim(axis), window.stride
         before, after = b.constant(window.before), b.constant(window.after)

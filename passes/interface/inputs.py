@@ -40,6 +40,7 @@ def _freeze_defaults(module: Module, asked: bool) -> None:
         else:
             message = "IR version 3 has no defaults, so the {node} is now a constant"
             module.log.add("assumption", "default-frozen", message, ("input", value.name))
+    module.retired.update(value.name for value in module.defaults)
     module.inferred &= not module.defaults
     module.graph.inputs = [value for value in module.graph.inputs if value not in module.defaults]
     module.defaults = {}
@@ -54,7 +55,7 @@ def _fix_dims(module: Module, sizes: Mapping[str, int]) -> None:
     }
     known = dict.fromkeys(name for names in named.values() for name in names if name)
     for name in sizes:
-        if name not in known:
+        if name not in known and not module.retired:
             raise OptionError(f"no input has a dimension '{name}'{suggestion(name, known)}")
     for value, names in named.items():
         if any(name in sizes for name in names):
@@ -64,6 +65,8 @@ def _fix_dims(module: Module, sizes: Mapping[str, int]) -> None:
 def _fix_shapes(module: Module, shapes: Mapping[str, Sequence[int | None]]) -> None:
     inputs = {value.name: value for value in module.graph.inputs}
     for name, sizes in shapes.items():
+        if name in module.retired:
+            continue
         if name not in inputs:
             raise OptionError(f"the model has no input '{name}'{suggestion(name, inputs)}")
         _fix(module, inputs[name], [None if size == -1 else size for size in sizes])

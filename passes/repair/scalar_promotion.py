@@ -12,13 +12,15 @@ from functools import partial
 from onnxc.dialects.catalog import history
 from onnxc.dialects.onnx.traits import COMPARISONS
 from onnxc.ir.bounds import bounds_of
-from onnxc.ir.dtypes import BOOL, DOUBLE, FLOAT, INT8, INT16, INT32, INT64, DType
+from onnxc.ir.dtypes import BOOL, FLOAT, INT64, DType
 from onnxc.ir.graph import Maker, Module, Op, Value
 from onnxc.ir.rewriter import Replacement
 from onnxc.ir.schemas import Formal, Schema
 from onnxc.ir.types import TensorType
 from onnxc.ir.verifier import signature_fault, type_fault
 from onnxc.passes.repair.casts import keep_output_types, retyped
+from onnxc.passes.repair.exits import agree_at_exits
+from onnxc.passes.repair.kinds import common_type, kind_of
 from onnxc.passes.rewriting.context import Context
 from onnxc.passes.type_inference import infer_module
 
@@ -28,6 +30,8 @@ _KEEPS_MASKS = ("Max", "Min", "ReduceMax", "ReduceMin")
 def promote_scalars(context: Context) -> None:
     module = context.module
     if any(map(type_fault, module.graph.walk())):
+        infer_module(module, partial(promote, module))
+    while agree_at_exits(module):
         infer_module(module, partial(promote, module))
     keep_output_types(module, lambda dtype: dtype is not BOOL)
 
@@ -113,25 +117,11 @@ def _arithmetic_type(values: list[Value]) -> DType | None:
     tensors = {value.dtype for value in values if value.shape != ()}
     if not tensors or (dtype := common_type(tensors)) is None:
         return common_type({value.dtype for value in values})
-    highest = max(_kind(value.dtype) for value in scalars) if scalars else 0
-    if highest > _kind(dtype):
-        return FLOAT if highest == _kind(FLOAT) else INT64
+    highest = max(kind_of(value.dtype) for value in scalars) if scalars else 0
+    if highest > kind_of(dtype):
+        return FLOAT if highest == kind_of(FLOAT) else INT64
     if dtype.is_integer:
         constants = [value for value in scalars if value.is_literal]
         large = {v.dtype for v in constants if not dtype.holds_integers(*(bounds_of(v) or (0, 0)))}
         return common_type({dtype, *large})
     return dtype
-
-
-def common_type(dtypes: set[DType]) -> DType | None:
-    """The smallest type of the highest kind that holds every operand of that kind."""
-    highest = max(map(_kind, dtypes))
-    peers = sorted(dtype for dtype in dtypes if _kind(dtype) == highest)
-    wider = (FLOAT, DOUBLE) if highest == _kind(FLOAT) else (INT8, INT16, INT32, INT64)
-    return next(
-        (each for each in (*peers, *wider) if all(each is p or each.holds(p) for p in peers)), None
-    )
-
-
-def _kind(dtype: DType) -> int:
-    return 2 if dtype.is_float else 1 if dtype.is_integer else 0

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from onnxc.ir.errors import Decline, require
 from onnxc.ir.graph import Op, Origin, Promises, Region, Value
 from onnxc.ir.inference import infer
 from onnxc.ir.protos import read_type, write_type
-from onnxc.ir.schemas import TENSOR_DTYPES, Schema
+from onnxc.ir.schemas import TENSOR_DTYPES, Schema, Trait
 from onnxc.ir.tensors import Tensor
 from onnxc.ir.types import TensorType, Type, meet
 from onnxc.ir.verifier import signature_fault
@@ -40,6 +41,7 @@ class Builder:
         self.origin, self.excused = origin, excused
         self.ops: list[Op] = []
         self._made: set[Value] = set()
+        self._regions_open = 0
 
     @staticmethod
     def replacing(op: Op) -> Builder:
@@ -108,7 +110,8 @@ class Builder:
                 values.append(None)
             elif isinstance(each, Expr):
                 const = None if each.value.is_literal else each.value.const
-                values.append(Value.constant(const) if const else each.value)
+                value = _before_round_trips(each.value) if self._regions_open else each.value
+                values.append(Value.constant(const) if const else value)
             else:
                 values.append(self.constant(each, _literal_type(schema, index, inputs)).value)
         return values
@@ -122,8 +125,11 @@ class Builder:
             return Expr(self, Value.constant(data))
         given = np.asarray(data)
         if dtype is None:
-            is_python = not isinstance(data, np.ndarray | np.generic) and given.dtype == np.float64
-            dtype = (FLOAT if given.size else INT64) if is_python else DType.of(given.dtype)
+            is_python = not isinstance(data, np.ndarray | np.generic)
+            if is_python and given.dtype.kind in "if":  # numpy's own choice depends on the system.
+                dtype = FLOAT if given.size and given.dtype.kind == "f" else INT64
+            else:
+                dtype = DType.of(given.dtype)
         _require_foldable(given.size)
         with np.errstate(over="ignore", invalid="ignore"):
             array = given.astype(dtype.numpy)
@@ -164,10 +170,10 @@ class Builder:
             places = self.iota(size).along(axis, len(sizes)) * stride + places
         return places.within(0)
 
-    def table(self, size: int, compute: Callable[[int], Array]) -> Expr:
+    def table(self, size: int, compute: Callable[[int], Array], dtype: DType | None = None) -> Expr:
         """A constant that is computed only if its `size` in elements is within the limit."""
         _require_foldable(size)
-        return self.constant(compute(size))
+        return self.constant(compute(size), dtype)
 
     def full(self, shape: Expr | Sequence[Size], fill: Operand, dtype: DType | None = None) -> Expr:
         shape = shape if isinstance(shape, Expr) else self.vector(*shape)
@@ -193,11 +199,13 @@ class Builder:
         inputs = [Value(type) for type in types]
         self._made.update(inputs)
         outer, self.ops = self.ops, []
+        self._regions_open += 1
         try:
             results = [self.expr(each).value for each in body(*(Expr(self, v) for v in inputs))]
             return Region(name, inputs, self.ops, results)
         finally:
             self.ops = outer
+            self._regions_open -= 1
 
     def loop(
         self, trips: Size, carried: Sequence[Expr], body: Callable[..., Sequence[Expr]]
@@ -215,10 +223,23 @@ class Builder:
         count = len(region.results) - 1
         return self.multi("Loop", count, self.expr(trips, INT64), True, *carried, body=region)
 
-    def inline(self, region: Region, arguments: Sequence[Expr]) -> list[Expr]:
-        """Builds a copy of a region's operators here, and returns its results."""
-        copies = dict(zip(region.inputs, (each.value for each in arguments), strict=True))
-        return [Expr(self, value) for value in self._copy(region, copies)]
+    def inline(
+        self, region: Region, arguments: Sequence[Expr], turn: int | None = None
+    ) -> list[Expr]:
+        """Builds a copy of a region's operators here, and returns its results.
+
+        `turn` numbers one of several copies, each of which then draws its own random numbers.
+        """
+        copies, start = (
+            dict(zip(region.inputs, (x.value for x in arguments), strict=True)),
+            len(self.ops),
+        )
+        results = self._copy(region, copies)
+        for op in (each for new in self.ops[start:] for each in new.walk()):
+            if turn is not None and is_seeded(op):
+                seed = op.attrs["seed"]  # A float holds 24 bits.
+                op.attrs = op.attrs | {"seed": type(seed)(crc32(f"{seed} {turn}".encode()) >> 8)}
+        return [Expr(self, value) for value in results]
 
     def _copy(self, region: Region, copies: dict[Value, Value]) -> list[Value]:
         for op in region.ops:
@@ -248,6 +269,10 @@ class Builder:
         return self.region([value.type for value in region.inputs], body, region.name)
 
 
+def is_seeded(op: Op) -> bool:
+    return op.has(Trait.RANDOM) and "seed" in op.attrs
+
+
 def attributes(given: dict[str, Any]) -> dict[str, Any]:
     """Attribute values in the form that the IR keeps. Those that are None are left out."""
     return {name: _attribute(value) for name, value in given.items() if value is not None}
@@ -261,6 +286,16 @@ def _attribute(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     return int(value) if isinstance(value, int) else value
+
+
+def _before_round_trips(value: Value) -> Value:
+    """onnxruntime drops a Cast there and back, and forgets to tell the regions that read it."""
+    while (back := value.op) and back.kind == "Cast" and (there := back.operands[0].op):
+        start = there.operands[0] if there.kind == "Cast" else None
+        if not (start and start.dtype is value.dtype and back.operands[0].dtype.holds(start.dtype)):
+            break
+        value = start
+    return value
 
 
 def _require_foldable(size: int) -> None:

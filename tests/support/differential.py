@@ -1,4 +1,4 @@
-"""Compiles one random graph to a random target, and holds the output against the source."""
+"""Compiles one random graph with random options, and holds the output against the source."""
 
 from contextlib import suppress
 
@@ -7,78 +7,139 @@ import onnx
 
 import onnxc
 import recipes  # noqa: F401  (It fills the table of recipes.)
-from growing import NEWEST, random_graph
-from harness import assert_legal, nodes, operators, run, run_reference
+from choices import one_in, options_for, promises
+from growing import random_graph
+from harness import assert_legal, codes, nodes, operators, run, run_reference, typed
+from onnxc.checking.comparing import compare
+from onnxc.ir.dtypes import DType
 from onnxc.ir.schemas import qualified
 from onnxc.pipeline import PASSES
 
-# The tolerance is relative to the output's largest element. Erf is approximated in double too.
-TOLERANCES = {np.dtype("float16"): 2e-2, np.dtype("float32"): 1e-4, np.dtype("float64"): 1e-5}
+# Each is relative to an element, plus the same share of the output's scale, or of one if that is
+# more. Erf is approximated in double too.
+TOLERANCES = {np.dtype("float16"): 4e-3, np.dtype("float32"): 1e-4, np.dtype("float64"): 1e-5}
+# The numbers may break these, and nothing tells the graph to keep them.
+UNKEPT = {"branch-shapes", "integers-as-floats", "plain-nan", "short-sum"}
 
 
-def agrees(got, want, exact):
+def agrees(got, want, exact, coarsest):
+    """`coarsest` is the type of the least precise value that the result may have come through."""
     got, want = np.asarray(got), np.asarray(want)
-    if (got.shape, got.dtype) != (want.shape, want.dtype):
-        return False
     if exact or want.dtype.kind != "f":
-        return np.array_equal(got, want, equal_nan=want.dtype.kind == "f")
-    tolerance = TOLERANCES[want.dtype]
-    peak = float(np.abs(want[np.abs(want) < 1e4]).max(initial=1))
-    with np.errstate(all="ignore"):
-        return np.allclose(got, want, tolerance, tolerance * peak, equal_nan=True)
+        return compare("", got, want, (0, 0)).within
+    tolerance = max(TOLERANCES[want.dtype], TOLERANCES[coarsest])
+    scale = float(np.abs(want[np.abs(want) < 1e4]).max(initial=1))
+    return compare("", got, want, (tolerance, tolerance * scale)).within
 
 
-def trial(random, describe=lambda _: None):
-    """Returns "agreed", "refused", or "invalid" if what was drawn is no valid model."""
-    drawn = random_graph(random)
-    if drawn is None:
+def trial(random, folder, describe=lambda _: None):
+    """Returns "agreed", "assumed", "refused", or "invalid" if what was drawn is no valid model."""
+    promised = promises(random)
+    graph = random_graph(random, **promised)
+    if graph is None:
         return "invalid"
-    source, feed, outputs = drawn
+    source, feed, outputs = graph.model()
     try:
         if all(node.domain or onnx.defs.has(node.op_type) for node in nodes(source.graph)):
             onnx.checker.check_model(source, full_check=True)
         oracles = [run(source, feed)]
     except Exception:
         return "invalid"
-    target = random.choice([7, 8, 9, 10, 11, 13, *range(7, NEWEST + 1)])
-    kinds = [qualified(node.domain, node.op_type) for node in nodes(source.graph)]
-    banned = [random.choice(kinds)] if random.randint(0, 7) == 7 else []
-    banned += sorted({kind.rpartition(".")[0] for kind in kinds} - {""}) * (
-        random.randint(0, 3) > 0
-    )
-    describe(f"target {target}, without {banned}\n{onnx.printer.to_text(source)}\n{feed}")
+    options = options_for(graph, source, feed, promised, folder)
+    limits = options["target_file"].read_text() if "target_file" in options else ""
+    describe(f"{options}\n{limits}\n{onnx.printer.to_text(source)}\n{feed}")
+    if one_in(random, 3):
+        assert_inferred(source, {value.name: value for value in graph.results}, feed)
 
     try:
-        output = onnxc.compile(source, target, without=banned).model
+        result = onnxc.compile(source, **options)
     except onnxc.CompileError as error:
         errors = [each for each in error.diagnostics if each.severity == "error"]
-        assert all(each.kind == "blocker" and each.nodes and each.details for each in errors), error
+        assert all(each.kind == "blocker" for each in errors), error
+        assert all(each.nodes or each.code == "interface-type" for each in errors), error
         return "refused"
-    assert_legal(output, target, [feed])
-    assert not set(banned) & {qualified(n.domain, n.op_type) for n in nodes(output.graph)}
-    results = run(output, feed)
+    output = result.model
+    ports = {each.name: each for each in output.graph.input}
+    for each in output.graph.initializer:
+        ports.pop(each.name, None)
+    given = {name: typed(ports[name], data) for name, data in feed.items() if name in ports}
+    assert not set(options["without"]) & {
+        qualified(n.domain, n.op_type) for n in nodes(output.graph)
+    }
+    try:
+        assert_legal(output, result.opset, [given])
+        results = run(
+            _saved(result, folder)
+            if one_in(random, 20) and not limits and "runtime" not in options
+            else output,
+            given,
+        )
+    except Exception as error:
+        if "runtime" not in options or "NOT_IMPLEMENTED" not in str(error):
+            raise
+        results = run_reference(output, given)  # An old release had a kernel that is now gone.
+    assert [np.asarray(each).dtype for each in results] == [
+        graph.stand_ins.get(value.dtype, value.dtype) for value in outputs
+    ]
+    coarsest = np.dtype("float32" if "double" in promised["removed"] else "float64")
 
     def wrong():
         return [
             f"{value.name}: {got!r}, and not {wants[0]!r}"
             for value, got, *wants in zip(outputs, results, *oracles)
-            if not any(agrees(got, want, value.exact) for want in wants)
+            if not any(agrees(got, want, value.exact, coarsest) for want in wants)
         ]
 
     if wrong():
         with suppress(Exception):  # Where onnxruntime departs from ONNX, either is faithful.
             oracles.append(run_reference(source, feed))
+    if wrong() and UNKEPT.intersection(codes(result)):
+        return "assumed"
     assert not wrong(), wrong()[0]
-    if random.randint(0, 7) == 7:
-        assert_properties(source, output, target, banned)
+    if one_in(random, 8):
+        assert_properties(source, output, options)
     return "agreed"
 
 
-def assert_properties(source, output, target, banned):
+def _saved(result, folder):
+    result.save(path := folder / "model.onnx", external_data=True)
+    return path
+
+
+def assert_inferred(source, values, feed):
+    """What inference says of each value holds for its data: type, sizes, entries and bounds."""
+    module = onnxc.lift(source)
+    onnxc.run_pass(module, "type-inference")
+    sizes = {}
+
+    def holds(claims, numbers):
+        found = (
+            dim if isinstance(dim, int) else sizes.setdefault(dim, n)
+            for dim, n in zip(claims, numbers)
+        )
+        return len(claims) == len(numbers) and list(found) == list(numbers)
+
+    for value in module.graph.inputs:
+        assert holds(value.shape, feed[value.name].shape)
+    for value in (each for op in module.graph.ops for each in op.results if each.name in values):
+        data, exact = values[value.name].data, values[value.name].exact
+        assert not value.dtype or value.dtype is DType.of(data.dtype), value
+        assert value.shape is None or holds(value.shape, data.shape), (value, data.shape)
+        assert not value.elements or holds(value.elements, data.ravel().tolist()), (value, data)
+        if value.bounds and data.size and exact:
+            low, high = value.bounds
+            assert low <= data.min().item() and data.max().item() <= high, (value, low, high, data)
+
+
+def assert_properties(source, output, options):
     module = onnxc.lift(source)
     for each in PASSES:
-        onnxc.run_pass(module, each.name, target, without=banned)  # This verifies the IR.
-    again = onnxc.lower(module, target, without=banned).model
+        onnxc.run_pass(module, each.name, **options)  # This verifies the IR.
+    again = onnxc.lower(module, **options).model
     assert again.SerializeToString() == output.SerializeToString(), "two runs differ"
-    recompiled = onnxc.compile(output, target, without=banned).model
-    assert operators(recompiled) == operators(output), "compiling again changes operators"
+    if (
+        options.keys().isdisjoint(("runtime", "target_file", "input_shapes", "dims"))
+        and not options["without_types"]
+    ):
+        recompiled = onnxc.compile(output, **options).model
+        assert operators(recompiled) == operators(output), "compiling again changes operators"

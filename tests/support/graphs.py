@@ -9,7 +9,9 @@ from onnx import helper, numpy_helper
 from harness import nodes, run
 from onnxc.dialects.catalog import schema_at
 from onnxc.dialects.onnx.opsets import ML, release_of
+from onnxc.dialects.onnx.traits import MOVES
 from onnxc.ir.dtypes import DType
+from onnxc.target.choosing import STAND_INS
 
 NUMERIC = "float32 int64 int32 float64 float16 uint8 int8 int16 uint16 uint32 uint64".split()
 DTYPES = [*map(np.dtype, NUMERIC), np.dtype(bool)]
@@ -49,11 +51,16 @@ class Value:
 
 
 class Graph:
-    def __init__(self, random, opset):
-        self.random, self.opset = random, opset
+    def __init__(self, random, opset, removed=(), finite=False):
+        """Its values keep the promises that go with `removed` types, and with being `finite`."""
+        self.random, self.opset, self.finite = random, opset, finite
+        self.stand_ins = {
+            DType[name.upper()].numpy: STAND_INS[DType[name.upper()]].numpy for name in removed
+        }
         self.ir_version = max(4, *(row[1] for row in helper.VERSION_TABLE if row[2] <= opset))
         self.opsets = {"": opset, "com.microsoft": 1, ML: release_of(opset)[1]}
         self.inputs, self.initializers, self.nodes = [], [], []
+        self.sizes = {}
         self.feed, self.pool, self.results, self.count = {}, [], [], 0
 
     # Choices.
@@ -134,6 +141,9 @@ class Graph:
 
     def data(self, dtype, shape, tame=False):
         numbers, dtype = self.numbers(), np.dtype(dtype)
+        tame |= self.finite and dtype.kind == "f"
+        if dtype in self.stand_ins:
+            return self.data(self.stand_ins[dtype], shape, tame=True).astype(dtype)
         if dtype.kind == "b":
             return np.asarray(numbers.random(shape) < 0.5)
         if dtype.kind == "f":
@@ -160,10 +170,12 @@ class Graph:
 
     def input(self, data, symbolic=True):
         value = Value(self.name("x"), np.asarray(data))
+        self.keep_promises(value, moved=True)
         hides = symbolic and self.chance()
         shape = [self.name("n") if hides and self.chance() else size for size in value.shape]
         self.inputs.append(helper.make_tensor_value_info(value.name, code(value.dtype), shape))
         self.feed[value.name] = value.data
+        self.sizes |= {n: size for n, size in zip(shape, value.shape) if isinstance(n, str)}
         return value
 
     def constant(self, data):
@@ -200,10 +212,20 @@ class Graph:
         exact = exact and all(x.exact for x in present.values())
         results = [Value(*pair, exact) for pair in zip(names, self.run(node, present.values()))]
         require(all(each.data.size <= 4096 and each.rank <= 6 for each in results))
+        for each in results:
+            self.keep_promises(each, moved=kind in MOVES)
         self.nodes.append(node)
         self.pool += results
         self.results += results
         return results[0]
+
+    def keep_promises(self, value, moved):
+        if value.dtype.kind == "f" and (self.finite or value.dtype in self.stand_ins):
+            require((np.abs(value.data) < 1e4).all())
+        if value.dtype in self.stand_ins and value.dtype.kind == "f":
+            value.exact &= moved
+        elif value.dtype in self.stand_ins:
+            require((value.data.astype(self.stand_ins[value.dtype]) == value.data).all())
 
     def run(self, node, operands):
         weights = [numpy_helper.from_array(x.data, x.name) for x in operands]

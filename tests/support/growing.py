@@ -10,6 +10,8 @@ from graphs import Graph, Unfit
 
 RECIPES = {}
 NEWEST = 28
+STRUCTURE = "Expand If Loop Reshape Scan Shape Size Slice".split()
+"""What long graphs have more of: nested regions, and arithmetic on shapes."""
 FOCUS = os.environ.get("ONNXC_FOCUS", "")
 """A regular expression. Only the operators that it finds are drawn."""
 
@@ -22,15 +24,15 @@ def recipe(kinds):
     return register
 
 
-def random_graph(random):
-    """A model, a feed, and its outputs with their data. None if no node fitted."""
-    graph = Graph(random, random.choice([21, 18, 13, *range(7, NEWEST + 1)]))
-    wanted = random.randint(1, 5)
+def random_graph(random, **promises):
+    """One in twenty is long. None if no node fitted."""
+    graph = Graph(random, random.choice([21, 18, 13, *range(7, NEWEST + 1)]), **promises)
+    wanted = random.randint(6, 40) if random.randint(0, 19) == 19 else random.randint(1, 5)
     for _ in range(4 * wanted):
         if len(graph.nodes) < wanted:
             with suppress(Unfit):
-                grow(graph)
-    return graph.model() if graph.nodes else None
+                grow(graph, STRUCTURE if wanted > 5 and graph.chance(3) and not FOCUS else None)
+    return graph if graph.nodes else None
 
 
 def grow(g, kinds=None):

@@ -29,7 +29,7 @@ def baseline_types(op: Op) -> list[Type]:
     assert op.schema
     for index, value in enumerate(op.inputs):
         if value is not None:
-            type = _acceptable(value.type, op.schema.input(index))
+            type = _acceptable(value.type, op.schema.input(index), op)
             const = value.const if type is value.type else None
             data = const if const and len(const.shape) < 2 and const.size <= MAX_ELEMENTS else None
             inputs[index] = type, data
@@ -54,12 +54,13 @@ def _hashable(attribute: Any) -> Any:
     return attribute.key if isinstance(attribute, Tensor) else attribute
 
 
-def _acceptable(type: Type, formal: Formal) -> Type:
+def _acceptable(type: Type, formal: Formal, op: Op) -> Type:
     """Shapes do not depend on element types, so any that ONNX accepts may stand in."""
     if type.key in formal.allowed or not isinstance(type, TensorType):
         return type
     choices = sorted(TENSOR_DTYPES[key] for key in formal.allowed if key in TENSOR_DTYPES)
-    dtype = next((each for each in (FLOAT, INT64, *choices) if each in choices), UNDEFINED)
+    peers = (value.dtype for each, value in op.typed_inputs() if each.variable == formal.variable)
+    dtype = next((each for each in (*peers, FLOAT, INT64, *choices) if each in choices), UNDEFINED)
     return TensorType(dtype, type.shape)
 
 

@@ -14,7 +14,7 @@ from onnxc.dialects.onnx.opsets import NEWEST_OPSET, NEWEST_REVIEWED
 from onnxc.dialects.onnx.standard import StandardDialect
 from onnxc.dialects.onnx.traits import BROADCASTING, COMPARISONS, LOGIC, TRAITS
 from onnxc.ir.dialect import Visit
-from onnxc.ir.dtypes import BOOL, INT32, DType
+from onnxc.ir.dtypes import BOOL, FLOAT, INT32, INT64, STRING, DType
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Op
 from onnxc.ir.shapes import shape_functions
@@ -60,9 +60,22 @@ class OnnxDialect(StandardDialect):
     def form_fault(self, op: Op) -> str | None:
         if op.kind == "Range" and any(value.shape for value in op.operands):
             return "Range takes scalars"
+        if op.kind == "OneHot" and op.is_from_rule and not _is_usual_one_hot(op):
+            return "runtimes have OneHot only for a few combinations of types"
+        if op.kind == "STFT" and len(op.operands[0].shape or ()) == 2:
+            return "STFT takes a signal of rank 3"
         if op.kind == "Pad" and (axes := op.input("axes")) and axes.const and axes.dtype is INT32:
             return "ONNX's checker takes the axes of Pad only as int64"
         return None
+
+
+def _is_usual_one_hot(op: Op) -> bool:
+    indices, depth, values = (value.dtype for value in op.operands)
+    if values is FLOAT:
+        return indices is depth is FLOAT or (
+            indices in (INT32, INT64) and depth in (indices, FLOAT)
+        )
+    return indices in (INT64, FLOAT) and depth is INT64 and values in (INT64, STRING)
 
 
 ONNX = OnnxDialect()

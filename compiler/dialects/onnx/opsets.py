@@ -11,6 +11,7 @@ OLDEST_TARGET = 7
 NEWEST_REVIEWED = 29
 NEWEST_OPSET = min(NEWEST_REVIEWED, onnx.defs.onnx_opset_version())
 NEWEST_ML_OPSET = 5
+NEWEST_IR_VERSION = max(14, onnx.IR_VERSION)
 
 
 def release_of(opset: int) -> tuple[int, int]:

@@ -56,7 +56,11 @@ TRAITS = {
     Trait.RANDOM: RANDOM,
     Trait.CONVERTS: _kinds("Cast"),
     Trait.TYPE_BOUND: _kinds("BitCast Cast CastLike DequantizeLinear QuantizeLinear"),
-    Trait.CONSTRUCTS: _kinds("Cast Optional SequenceConstruct SequenceEmpty SplitToSequence"),
+    Trait.TYPED_BY_ATTRIBUTES: _kinds("BitCast"),
+    Trait.CONSTRUCTS: _kinds("""
+        Cast Optional SequenceConstruct SequenceEmpty SequenceInsert SplitToSequence
+    """),
+    Trait.QUADRATIC: _kinds("Attention"),
     Trait.COUNTS_OUTPUTS: _kinds("BatchNormalization Split"),
     Trait.SHAPE_ARITHMETIC: _kinds("ConstantOfShape Range Shape Size"),
     Trait.SHAPED_BY_DATA: _kinds("ConstantOfShape Expand Pad Reshape Slice"),

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+from types import MappingProxyType
+
 from onnxc.dialects.onnx.opsets import ML, NEWEST_ML_OPSET
 from onnxc.dialects.onnx.standard import StandardDialect
 from onnxc.ir.graph import Op
-from onnxc.ir.parameters import declared_type
+from onnxc.ir.parameters import noted_type
+from onnxc.ir.schemas import Trait
 from onnxc.ir.types import OPEN, Type
+
+_TYPED = "CategoryMapper", "Imputer", "LabelEncoder"
 
 
 class MlDialect(StandardDialect):
     name = domain = ML
     newest = NEWEST_ML_OPSET
+    traits = MappingProxyType({Trait.TYPED_BY_ATTRIBUTES: frozenset(f"{ML}.{n}" for n in _TYPED)})
 
     def plain_types(self, op: Op) -> list[Type]:
         """Some of these operators have no inference in onnx."""
         found = zip(op.outputs, super().plain_types(op))
-        return [declared_type(value) if type == OPEN else type for value, type in found]
+        return [noted_type(value) if type == OPEN else type for value, type in found]
 
 
 ONNX_ML = MlDialect()

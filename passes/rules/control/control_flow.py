@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 
+from onnxc.ir.bounds import bounds_of
 from onnxc.ir.dtypes import BOOL, FLOAT, INT64, STRING, DType
 from onnxc.ir.graph import Region, Value
 from onnxc.ir.types import (
@@ -17,6 +18,7 @@ from onnxc.ir.types import (
     shapes_conflict,
 )
 from onnxc.passes.formulas.collecting import declared_like, without_carried_sequences
+from onnxc.passes.formulas.iteration import one_turn, require_room
 from onnxc.passes.formulas.optionals import contents_of
 from onnxc.passes.formulas.sequences import element_of, length_of, sequence_of, tensors_of
 from onnxc.passes.rewriting import (
@@ -33,7 +35,6 @@ from onnxc.passes.rewriting import (
 REVIEWED = keeps_meaning("If Loop", 11, 13, 16, 19, 21, 23, 24, 25)
 
 _VERSIONS = (1, 11, 13, 16, 19, 21, 23, 24, 25)
-_MAX_UNROLLED_OPERATORS = 4096
 
 
 def _branches(op: Match) -> tuple[Region, Region]:
@@ -144,17 +145,25 @@ def collecting_tensors(op: Match, b: Builder) -> list[Expr]:
     return without_carried_sequences(op.raw, b)
 
 
+def _never_stops(body: Region) -> bool:
+    """Whether the body gives a condition that is true, or the one that it was given."""
+    condition = body.results[0]
+    while condition.op and condition.op.kind == "Identity":
+        condition = condition.op.operands[0]
+    return condition is body.inputs[1] or bounds_of(condition) == (1, 1)
+
+
 @decomposes("Loop", *_VERSIONS)
 def unrolled(op: Match, b: Builder) -> list[Expr]:
     body, trips, given = op.regions["body"], op.optional("M"), op.optional("cond")
     limit = INT64.limits[1] if trips is None else trips.ints("its trip count")[0]
     go_on, carried = b.constant(True) if given is None else given, op.inputs
     rows: list[list[Expr]] = []
+    if go_on.data("its condition").item() and _never_stops(body):
+        require_room(op, body, limit)
     while len(rows) < limit and go_on.data("its condition").item():
-        size = (len(rows) + 1) * max(len(body.ops), 1)
-        require(size <= _MAX_UNROLLED_OPERATORS, "it has too many iterations to unroll")
         counter = b.constant(len(rows)).reshape(*[1] * len(body.inputs[0].shape or ()))
-        go_on, *results = b.inline(body, [counter, go_on, *carried])
+        go_on, *results = one_turn(op, body, len(rows), [counter, go_on, *carried], limit > 1)
         carried = results[: len(carried)]
         rows.append([x.unsqueeze(0) for x in results[len(carried) :]])
     require(
@@ -172,9 +181,9 @@ def _is_sequence(x: Expr) -> bool:
 @decomposes("SequenceMap", 17)
 def element_by_element(op: Match, b: Builder) -> list[Expr]:
     body, length = op.regions["body"], len(tensors_of(op.inputs[0]))
-    require(length * len(body.ops) <= _MAX_UNROLLED_OPERATORS)
+    require_room(op, body, length)
     columns = [tensors_of(x) if _is_sequence(x) else [x] * length for x in op.inputs]
-    rows = [b.inline(body, arguments) for arguments in zip(*columns)]
+    rows = [one_turn(op, body, n, row, length > 1) for n, row in enumerate(zip(*columns))]
     return [sequence_of(b, [row[n] for row in rows], v.type) for n, v in enumerate(body.results)]
 
 

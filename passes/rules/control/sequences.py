@@ -12,8 +12,14 @@ REVIEWED = keeps_meaning("SplitToSequence", 24)
 
 @decomposes("SequenceErase SequenceInsert SplitToSequence", 11, 24)
 def as_a_list(op: Match, b: Builder) -> Expr:
-    """Where the target has no sequences, readers do better to look through a split themselves."""
-    require(op.kind != "SplitToSequence" or op.target.has("SequenceConstruct"))
+    """Readers that look through it themselves need no list. In a chain, each would be as long."""
+    require(op.kind == "SequenceErase" or op.target.has("SequenceConstruct"))
+    users = {each.kind for each in op.result.value.uses}
+    require(
+        not users
+        or not users <= {"SequenceErase", "SequenceInsert"}
+        or any(map(op.target.has, users))
+    )
     tensors = tensors_of(op.result)
     require(tensors)
     return b.SequenceConstruct(*tensors)

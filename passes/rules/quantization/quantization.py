@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from onnxc.dialects.catalog import schema_at
-from onnxc.ir.dtypes import DOUBLE, FLOAT, UINT8, DType
+from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, UINT8, DType
 from onnxc.ir.types import TensorType
-from onnxc.passes.formulas.narrow_types import FLOAT8, carriers
+from onnxc.passes.formulas.narrow_types import FLOAT8, carriers, rounded_to_half
 from onnxc.passes.rewriting import (
     Builder,
     Decline,
@@ -29,6 +29,7 @@ from onnxc.passes.rewriting import (
 REVIEWED = keeps_meaning("DequantizeLinear QuantizeLinear", 13, 19, 21, 23, 24, 25, 28)
 
 _VERSIONS = (10, 13, 19, 21, 23, 24, 25, 28)
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _NO_FRACTION = 1.5 * 2.0 ** (FLOAT.digits - 1)
 """The floats around this one are the integers, so adding it rounds."""
 
@@ -116,8 +117,14 @@ def type_from_the_zero_point(op: Match, b: Builder) -> Revision:
 @lowers("QuantizeLinear", 23)
 def one_float_type(op: Match, b: Builder) -> Revision:
     x, scale = op.inputs
-    require(x.dtype is scale.dtype and op.attrs["precision"] in (0, scale.dtype))
+    require(x.dtype is scale.dtype and _precision(op) is FLOAT)
     return op.revised(precision=None)
+
+
+@raises("QuantizeLinear", 23)
+def still_dividing_floats(op: Match, b: Builder) -> Revision:
+    """From here on, the scale's type is that of the division unless it is told otherwise."""
+    return op.revised(precision=None if op.inputs[1].dtype is FLOAT else FLOAT)
 
 
 @lowers("DequantizeLinear", 23)
@@ -159,6 +166,8 @@ def _with_parameters(op: Match, x: Expr, formula: Callable[[Expr, Expr, Expr], E
 def _quotient(op: Match, x: Expr, scale: Expr) -> Expr:
     """x / scale at the operator's precision, as a float unless it needs a double."""
     dtype = _precision(op)
+    if dtype is FLOAT16:  # onnxruntime divides halves as floats, and skips a Cast back and forth.
+        return rounded_to_half(x.cast(dtype).cast(FLOAT) / scale.cast(dtype).cast(FLOAT))
     return (x.cast(dtype) / scale.cast(dtype)).cast(DOUBLE if dtype is DOUBLE else FLOAT)
 
 
@@ -223,6 +232,13 @@ def quantize_by_arithmetic(op: Match, b: Builder) -> Expr:
 # DequantizeLinear.
 
 
+def _report_lost_kernels(op: Match) -> None:
+    """Runtimes compute a layer in integers only if DequantizeLinear gives it its weights."""
+    feeds_a_layer = any(each.kind in _LAYERS for v in op.source.results for each in v.uses)
+    if op.source.kind == op.kind and op.inputs[0].is_const and op.dtype.bits == 8 and feeds_a_layer:
+        op.slower(3, "runtimes no longer see that its layer is quantized, and compute in floats")
+
+
 @decomposes("DequantizeLinear", *_VERSIONS)
 def dequantize_wider_values(op: Match, b: Builder) -> Expr:
     (x, scale), zero = op.inputs, _zero_point(op)
@@ -243,6 +259,7 @@ def dequantize_and_then_scale(op: Match, b: Builder) -> Expr:
     x = op.inputs[0]
     require(_takes(op, x.dtype))
     single = _single_zero_point(op, x.dtype)
+    _report_lost_kernels(op)
 
     def scaled(level: Expr, scale: Expr, zero: Expr) -> Expr:
         return (level - zero if single is None else level) * scale.cast(FLOAT)
@@ -257,6 +274,7 @@ def dequantize_by_arithmetic(op: Match, b: Builder) -> Expr:
     def scaled(level: Expr, scale: Expr, zero: Expr) -> Expr:
         return (level - zero) * scale.cast(FLOAT)
 
+    _report_lost_kernels(op)
     return _with_parameters(op, op.inputs[0].cast(FLOAT), scaled).cast(op.result.dtype)
 
 

@@ -67,7 +67,7 @@ class _Transform(NamedTuple):
         return circle.take(powers % period).reshape(rows, 2 * columns)
 
     def _table(self, rows: int, columns: int, period: int, stride: int) -> Array:
-        powers = np.outer(np.arange(rows) * stride, np.arange(columns)) % period
+        powers = np.outer(np.arange(rows, dtype=np.int64) * stride, np.arange(columns)) % period
         roots: Array = np.exp(1j * self.sign * math.tau / period * powers)
         return roots.view(np.float64)
 
@@ -199,11 +199,26 @@ def _frame_sizes(op: Match) -> tuple[Expr, Expr, Expr]:
 
 
 @decomposes("STFT", 17)
+def flat_signal_as_real(op: Match, b: Builder) -> Expr:
+    """Exporters leave out the axis for the parts of a number, and onnxruntime lets them."""
+    signal, *others = op.operands
+    assert signal is not None
+    require(len(signal.value.shape or ()) == 2)
+    op.note("repair", "flat-signal", "read the signal of {node}, which has rank 2, as real")
+    return op.again(signal.unsqueeze(2), *others)
+
+
+@decomposes("STFT", 17)
 def by_convolving(op: Match, b: Builder) -> Expr:
     """Each part of each bin is a filter that slides over the signal."""
     signal, window = op.inputs[0].at_least_float(), op.optional("window")
     length, step, bins = _frame_sizes(op)
-    require(signal.shape[-1] == 1 and step.is_const and length.bounds[1] <= _MAX_DIRECT)
+    require(
+        signal.rank == 3
+        and signal.shape[-1] == 1
+        and step.is_const
+        and length.bounds[1] <= _MAX_DIRECT
+    )
     require(length.is_const and op.target.has("Conv", signal.dtype))
     filters = _Transform(op, signal.dtype, -1).roots(length, bins, length).transpose(1, 0)
     filters = filters if window is None else filters * window.at_least_float()
@@ -213,6 +228,7 @@ def by_convolving(op: Match, b: Builder) -> Expr:
 
 @decomposes("STFT", 17)
 def frame_by_frame(op: Match, b: Builder) -> Expr:
+    require(len(op.inputs[0].value.shape or ()) != 2)
     signal, window = _with_known_parts(op.inputs[0].at_least_float()), op.optional("window")
     length, step, bins = _frame_sizes(op)
     count = ((signal.dim(1) - length + step) / step).within(0)

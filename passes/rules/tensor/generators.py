@@ -33,7 +33,7 @@ def on_scalars(op: Match, b: Builder) -> Expr:
 def iota_as_a_table(op: Match, b: Builder) -> Expr:
     least, most = _count_of(op).bounds
     require(least == most)
-    return b.table(int(most), np.arange)
+    return b.table(int(most), np.arange, INT64)
 
 
 @decomposes("Range", 11, 27)

@@ -14,11 +14,10 @@ from onnxc.passes.rewriting import (
     decomposes,
     keeps_meaning,
     lowers,
-    raises,
     require,
 )
 
-REVIEWED = keeps_meaning("OneHot", 28)
+REVIEWED = keeps_meaning("OneHot", 11, 28)  # onnxruntime always counted indices from the back.
 
 
 def _depth(op: Match) -> Expr:
@@ -44,11 +43,6 @@ def classes_from_the_front(op: Match, b: Builder) -> Revision:
     return op.revised(inputs, axis=axis if axis == -1 else op.result.axis(axis))
 
 
-@raises("OneHot", 11)
-def negatives_stay_off(op: Match, b: Builder) -> Revision:
-    return op.revised(_without_negatives(op, op.inputs[0].cast(INT64)))
-
-
 def _is_zero_and_one(values: Expr) -> bool:
     data = values.const
     return data is not None and data.tobytes() == np.array([0, 1], data.dtype).tobytes()
@@ -57,7 +51,7 @@ def _is_zero_and_one(values: Expr) -> bool:
 @decomposes("OneHot", 9, 11, 28)
 def by_comparing_with_each_class(op: Match, b: Builder) -> Expr:
     (indices, _, values), axis = op.inputs, op.attrs["axis"]
-    counts_from_the_back = op.raw.version >= 11 and not indices.bounds[0] >= 0
+    counts_from_the_back = not indices.bounds[0] >= 0
     indices = from_the_front(indices, _depth(op)) if counts_from_the_back else indices.cast(INT64)
     classes = b.iota(_depth(op)).along(axis, indices.rank + 1)
     is_on = indices.unsqueeze(axis) == classes

@@ -30,13 +30,24 @@ REVIEWED = (
 )
 
 
+def _may_infer_beside_a_zero(shape: Expr) -> bool:
+    """ONNX forbids it. A size that is computed from others is taken not to be that zero."""
+    if shape.bounds[0] >= 0 or shape.value.static_shape is None:
+        return bool(shape.bounds[0] < 0)
+    ranges = [dims.bounds_of(size) for size in shape.elements]
+    is_data = [low < 0 and high > dims.MAX_SIZE for low, high in ranges]
+    infers = [data or size == -1 for data, size in zip(is_data, shape.elements)]
+    zeros = [data or size == 0 for data, size in zip(is_data, shape.elements)]
+    return any(infers) and any(zeros) and sum(map(max, infers, zeros)) > 1
+
+
 @lowers("Reshape", 14)
 def zeros_copy_harmlessly(op: Match, b: Builder) -> Revision:
     """Before `allowzero`, a zero copies the input's length. Often that is provably zero too."""
     x, shape = op.inputs
     if not op.attrs["allowzero"] or shape.bounds[0] > 0:
         return op.revised(allowzero=None)
-    require(shape.value.static_shape)
+    require(shape.value.static_shape and not _may_infer_beside_a_zero(shape))
     sizes, old = shape.elements, x.value.shape or ()
     doubtful = [n for n, size in enumerate(sizes) if dims.bounds_of(size)[0] <= 0]
     # With -1 beside it, a zero is invalid anyway.
@@ -46,6 +57,20 @@ def zeros_copy_harmlessly(op: Match, b: Builder) -> Revision:
     (axis,) = doubtful
     inferred = b.vector(shape.slice(0, 0, axis), -1, shape.slice(0, axis + 1))
     return op.revised([x, inferred], allowzero=None)
+
+
+@decomposes("Reshape", 14)
+def inferred_beside_a_zero(op: Match, b: Builder) -> Expr:
+    """onnxruntime works -1 out from the sizes that are not zero, on both sides."""
+    x, shape = op.inputs
+    require(op.attrs["allowzero"] and _may_infer_beside_a_zero(shape))
+    inferred, zeros = (shape < 0).cast(INT64), (shape == 0).cast(INT64)
+    old = b.Shape(x)
+    rest = element_count(shape + 2 * inferred + zeros)
+    spare = element_count(old + (old == 0).cast(INT64)) / rest
+    has_zero = 1 - element_count(1 - zeros)
+    size = spare * b.Max(has_zero, (b.Size(x) > 0).cast(INT64))
+    return x.reshape((shape + (size + 1) * inferred).within(0))
 
 
 @decomposes("Reshape", 14)

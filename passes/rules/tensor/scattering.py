@@ -190,7 +190,7 @@ def to_known_rows(op: Match, b: Builder) -> Expr:
         raise MalformedError("an index is out of range")
 
     def sources(size: int) -> Array:
-        table = np.arange(size)
+        table = np.arange(size, dtype=np.int64)
         table[positions.data("")] = np.arange(positions.length(0)) + size
         return table
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from itertools import accumulate, pairwise
 
+from onnxc.dialects.onnx.shapes.slicing import OPEN_ENDS
 from onnxc.ir import dims
 from onnxc.ir.dtypes import INT64
 from onnxc.passes.formulas.indices import from_the_front, per_axis
@@ -61,6 +63,14 @@ def along_every_axis(op: Match, b: Builder) -> Expr:
     return b.Slice(x, starts, ends, list(range(x.rank)), steps)
 
 
+def _is_open(end: Expr) -> Expr:
+    """Whether onnxruntime would go all the way, whatever the direction."""
+    if not end.is_const and end.bounds[1] <= dims.MAX_SIZE and end.bounds[1] != OPEN_ENDS[0]:
+        return end.b.constant(False)  # It is computed from sizes.
+    possible = [end == n for n in OPEN_ENDS if end.bounds[0] <= n <= end.bounds[1]]
+    return reduce(Expr.__or__, possible) if possible else end.b.constant(False)
+
+
 @decomposes("Slice", 10, 11, 13)
 def by_gathering(op: Match, b: Builder) -> Expr:
     (x, starts, ends), axes, steps = op.inputs, op.optional("axes"), op.optional("steps")
@@ -71,7 +81,10 @@ def by_gathering(op: Match, b: Builder) -> Expr:
         size = x.dim(axis)
         backwards = (step < 0).cast(INT64)
         start = b.Min(b.Max(from_the_front(start, size), 0), size - backwards)
+        is_open = _is_open(end) if backwards.bounds[1] else b.constant(False)
         end = b.Min(b.Max(from_the_front(end, size), -backwards), size - backwards)
+        if is_open.bounds[1]:
+            end = (end - (end + 1) * is_open.cast(INT64) * backwards).within(-1)
         step = b.Max(b.Min(step, dims.MAX_SIZE), -dims.MAX_SIZE)  # Range is cheaper when bounded.
         x = x.take(b.Range(start, end, step), axis)
     return x

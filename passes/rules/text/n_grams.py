@@ -57,7 +57,7 @@ def by_comparing_with_the_pool(op: Match, b: Builder) -> Expr:
         elif grams.size:
             counts.append(b.full([*x.dims[:-1], len(grams)], 0.0))
 
-    sources = np.full(max(coordinates) + 1, len(coordinates))
+    sources = np.full(max(coordinates) + 1, len(coordinates), np.int64)
     sources[list(coordinates)] = range(len(coordinates))
     result = b.concat([*counts, b.full([*x.dims[:-1], 1], 0.0)], axis).take(sources, axis)
     result = (result > 0).cast(FLOAT) if op.attrs["mode"] == "IDF" else result

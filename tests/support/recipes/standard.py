@@ -3,10 +3,9 @@
 import math
 
 import numpy as np
-from onnx import helper
 
-from graphs import DTYPES, Value, code, require
-from growing import RECIPES, grow, recipe
+from graphs import DTYPES, code, require
+from growing import recipe
 
 
 def ordered(*values):
@@ -183,6 +182,10 @@ def sizes(g, wanted):
             y, axis = g.pick(*twins)
             pieces.append(g.add("Gather", g.add("Shape", y), g.constant([axis])))
             pieces[-1].exact = True
+            if g.chance(3):  # The same size, the long way round.
+                factor = g.constant([g.between(2, 3)])
+                there, back = g.pick(("Mul", "Div"), ("Add", "Sub"))
+                pieces[-1] = g.add(back, g.add(there, pieces[-1], factor), factor)
         else:
             pieces.append(g.constant([size]))
     return (
@@ -277,8 +280,9 @@ def cut(g, kind):
     require(axes := g.axes(x.rank))
     steps = [g.pick(1, 1, 2, -1, -2) for _ in axes]
     starts = [g.pick(g.between(-6, 6), 0, -1, 2**63 - 1) for _ in axes]
-    # onnxruntime reads the largest end, with a negative step, as "to the start".
-    ends = [g.pick(g.between(-6, 6), -(2**63), 2**63 - 1 if step > 0 else 0) for step in steps]
+    ends = [g.pick(g.between(-6, 6), -(2**63), 2**63 - 1, 0) for _ in steps]
+    if g.opset >= 10 and g.chance(4):
+        return g.add(kind, x, g.given(np.array(starts), False), sizes(g, ends), axes=axes)
     return g.add(kind, x, starts=starts, ends=ends, axes=axes, steps=g.pick(steps, None))
 
 
@@ -440,7 +444,7 @@ def einsum(g, kind):
 def spread(g, ranks):
     """Floats whose variance along every axis is far from zero."""
     shape = [g.between(2, 4) for _ in range(g.between(*ranks))]
-    ramp = sum(np.indices(shape)) * 1.5 + g.numbers().random(shape)
+    ramp = sum(np.indices(shape)) * 1.5 + g.numbers().random(shape).astype(np.float16)
     return g.input(ramp.astype(g.pick(np.float32, np.float32, np.float64, np.float16)))
 
 
@@ -535,54 +539,12 @@ def resize(g, kind):
 
 @recipe("QuantizeLinear")
 def quantize(g, kind):
-    x = g.input(g.data(np.float32, g.shape((1, 3), empty=False), tame=True))
+    real = g.pick(np.float32, np.float32, np.float16 if g.opset >= 19 else np.float32)
+    require(np.dtype(real) not in g.stand_ins)
+    x = g.input(g.data(real, g.shape((1, 3), empty=False), tame=True))
     axis, dtype = g.axis(x.rank), g.pick(np.uint8, np.int8)
     shape = [x.shape[axis]] if g.opset >= 13 and g.chance() else []
-    scale = g.given(np.asarray(2.0 ** g.numbers().integers(-6, 2, shape), np.float32), False)
+    scale = g.given(np.asarray(2.0 ** g.numbers().integers(-6, 2, shape), real), False)
     zero = g.given(g.data(dtype, shape), False)
     quantized = g.add(kind, x, scale, zero, axis=axis)
     return g.add("DequantizeLinear", quantized, scale, zero, axis=axis) if g.chance() else quantized
-
-
-def nested_result(g):
-    return grow(g, [kind for kind in RECIPES if kind not in ("If", "Loop") or g.chance(8)])
-
-
-def attach(g, kind, inputs, results, **graphs):
-    """Adds a node whose results are known from how its subgraphs were grown."""
-    results = [Value(g.name("v"), each.data, each.exact) for each in results]
-    g.nodes.append(
-        helper.make_node(kind, [x.name for x in inputs], [y.name for y in results], **graphs)
-    )
-    g.pool += results
-    g.results += results
-    return results[0]
-
-
-@recipe("If")
-def branches(g, kind):
-    first, (taken,) = g.branch(lambda: [nested_result(g)])
-    second, (other,) = g.branch(lambda: [g.add("Identity", g.like(taken))])
-    condition = g.chance()
-    inputs, result = [g.given(np.array(condition))], taken if condition else other
-    return attach(g, kind, inputs, [result], then_branch=first, else_branch=second)
-
-
-@recipe("Loop")
-def loop(g, kind):
-    """It carries a list that grows, and stacks a value that is the same in every iteration."""
-    trips, start = g.between(1, 3), g.input(g.data(np.float32, [2]))
-    counter, go_on = Value(g.name("i"), np.array(0)), Value(g.name("b"), np.array(True))
-    carried = Value(g.name("s"), start.data)
-
-    def body():
-        del g.pool[-3:]
-        stacked = nested_result(g)
-        return [g.add("Identity", go_on), g.add("Concat", carried, start, axis=0), stacked]
-
-    graph, (_, _, stacked) = g.branch(body, [counter, go_on, carried])
-    results = [
-        Value("", np.tile(start.data, trips + 1)),
-        Value("", np.stack([stacked.data] * trips), stacked.exact),
-    ]
-    return attach(g, kind, [g.given(np.array(trips)), g.constant(True), start], results, body=graph)

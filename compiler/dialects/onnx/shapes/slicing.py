@@ -17,6 +17,9 @@ from onnxc.ir.parameters import (
 )
 from onnxc.ir.shapes import Shapes, shapes, unknown_sizes, with_axis
 
+OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+"""onnxruntime reads these ends as "all the way", backwards too. ONNX clamps them like any other."""
+
 
 @shapes("Concat")
 def _concat(op: Op) -> Shapes:
@@ -74,7 +77,7 @@ def _slice(op: Op) -> Shapes:
 def _sliced(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
     if all(isinstance(each, int) for each in (size, start, end, step)):
         return len(slice_range(*integers((size, start, end, step))))
-    if step == -1 and start == -1 and dims.at_most(end, -dims.MAX_SIZE - 1):
+    if step == -1 and start == -1 and (end in OPEN_ENDS or dims.at_most(end, -dims.MAX_SIZE - 1)):
         return size
     first, last = _clamped(start, size), _clamped(end, size)
     if not isinstance(step, int) or step < 0 or first is None or last is None:
@@ -85,6 +88,8 @@ def _sliced(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
 
 def slice_range(size: int, start: int, end: int, step: int) -> range:
     """The positions that Slice takes. Unlike Python, it clamps a backward start to 0."""
+    if end in OPEN_ENDS:
+        end = size if step > 0 else -size - 1
     start, end = (each + size if each < 0 else each for each in (start, end))
     if step > 0:
         return range(min(max(start, 0), size), min(max(end, 0), size), step)

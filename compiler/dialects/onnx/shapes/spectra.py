@@ -43,7 +43,7 @@ def _transform(op: Op) -> Shapes:
 def _short_time_transform(op: Op) -> Shapes:
     signal, step = shape_of(op.inputs[0]), _size(op.inputs[1])
     window, given = op.input("window"), op.input("frame_length")
-    if len(signal) != 3:
+    if len(signal) not in (2, 3):
         raise MalformedError(f"its signal has rank {len(signal)}, and not 3")
     if isinstance(step, int) and step < 1:
         raise MalformedError("its frame step is not positive")

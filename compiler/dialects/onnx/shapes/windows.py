@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from onnxc.ir import dims
 from onnxc.ir.dims import Dim, quotient
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Op
@@ -79,8 +80,16 @@ def _axes(op: Op) -> list[tuple[Dim, Window]]:
     return list(zip(sizes, windows))
 
 
+def is_disputed(op: Op) -> bool:
+    """onnxruntime works out a pool's SAME padding as if it had no dilations, and ONNX does not."""
+    is_same_pool = op.kind.endswith("Pool") and padding_of(op).startswith("SAME")
+    return is_same_pool and any(each.span > each.kernel for each in windows_of(op))
+
+
 def _counts(op: Op) -> list[Dim]:
     """With `ceil_mode`, a window that starts in the padding is dropped, as runtimes do."""
+    if is_disputed(op):
+        return [dims.derived(("disputed", op.kind, *each)) for each in _axes(op)]
     if padding_of(op).startswith("SAME"):
         return [quotient(size + window.stride - 1, window.stride) for size, window in _axes(op)]
     return [with_overhang(op, window, size).fitting(size) for size, window in _axes(op)]

@@ -1,0 +1,77 @@
+"""Draws the options with which a random graph is compiled."""
+
+from onnx import numpy_helper
+
+from growing import NEWEST
+from harness import nodes
+from onnxc.dialects.catalog import history
+from onnxc.ir.schemas import qualified
+from onnxc.target.features import FEATURES
+from onnxc.target.files import runtime_named, shipped_runtimes
+
+RUNTIMES = [
+    f"{name}-{'.'.join(map(str, n))}" for name, all in shipped_runtimes().items() for n in all
+]
+
+
+def one_in(random, count):
+    return random.randint(1, count) == count
+
+
+def promises(random):
+    """Those that the graph has to keep, so they are drawn first."""
+    removed = [random.choice(["int64", "int64", "double", "float16"])] if one_in(random, 6) else []
+    return {"removed": removed, "finite": one_in(random, 10)}
+
+
+def options_for(graph, source, feed, promised, folder):
+    random = graph.random
+    kinds = [qualified(node.domain, node.op_type) for node in nodes(source.graph)]
+    options = {
+        "target_opset": random.choice([7, 8, 9, 10, 11, 13, *range(7, NEWEST + 1)]),
+        "without": [random.choice(kinds)] if one_in(random, 8) else [],
+        "without_types": promised["removed"],
+        "assume_finite": promised["finite"],
+    }
+    if not one_in(random, 4):
+        options["without"] += sorted({kind.rpartition(".")[0] for kind in kinds} - {""})
+    if one_in(random, 5):
+        options["runtime"] = random.choice(RUNTIMES)
+        options["target_opset"] = min(
+            options["target_opset"], runtime_named(options["runtime"]).opset
+        )
+    elif one_in(random, 6):
+        options["target_file"] = folder / "target.toml"
+        options["target_file"].write_text(target_file(random, source))
+    elif one_in(random, 20):
+        options["ir_version"] = random.randint(3, 10)
+    is_needed = "runtime" in options and runtime_named(options["runtime"]).fixed_shapes
+    if is_needed or one_in(random, 8):
+        options["input_shapes"] = {name: data.shape for name, data in feed.items()}
+    elif one_in(random, 8):
+        used = {d.dim_param for each in source.graph.input for d in each.type.tensor_type.shape.dim}
+        options["dims"] = {n: graph.sizes[n] for n in graph.some(sorted(used - {""}))}
+    if feed and one_in(random, 20):
+        name = random.choice(sorted(feed))
+        source.graph.initializer.append(numpy_helper.from_array(feed[name], name))
+        options["freeze_defaults"] = one_in(random, 2)
+    return options
+
+
+def target_file(random, source):
+    """A limit or two on what the graph really uses."""
+    node = random.choice(list(nodes(source.graph)))
+    table = f'operators."{qualified(node.domain, node.op_type)}"'
+    inputs = history(qualified(node.domain, node.op_type))[-1].positions
+    lines = [
+        f'avoid = ["{random.choice(sorted(FEATURES))}"]',
+        f'{table}.avoid = ["{random.choice(sorted(FEATURES))}"]',
+        f'{table}.types = ["float", "{random.choice(["int32", "int64", "double", "bool"])}"]',
+        f"{table}.ranks = {{ min = {random.randint(0, 2)}, max = {random.randint(2, 4)} }}",
+        f'{table}.constant = ["{random.choice(sorted(inputs))}"]',
+        f"{random.choice(['separate_constants', 'no_unused_inputs', 'inline_weights'])} = true",
+    ]
+    numbers = [each.name for each in node.attribute if each.type in (each.INT, each.INTS)]
+    if numbers:
+        lines.append(f"{table}.attributes.{random.choice(numbers)} = {{ min = 0, max = 1 }}")
+    return "\n".join(random.sample(lines, random.randint(1, 2)))
