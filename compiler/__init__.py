@@ -13,7 +13,8 @@ from onnxc.diagnostics import CompileError, Diagnostic, OptionError
 
 if TYPE_CHECKING:
     from onnxc.api import Result, compile, explain, lift, lower, run_pass
-    from onnxc.checking.check import Check, check
+    from onnxc.checking.check import check
+    from onnxc.checking.outcome import Check
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,12 +30,13 @@ __all__ = [
     "lower",
     "run_pass",
 ]
+_HOMES = {"Check": "onnxc.checking.outcome", "check": "onnxc.checking.check"}
 _IMPORTING = threading.RLock()
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'onnxc' has no attribute '{name}'")
-    home = "onnxc.checking.check" if name in ("Check", "check") else "onnxc.api"
+    home = _HOMES.get(name, "onnxc.api")
     with _IMPORTING:  # A thread that meets another's import half-way may get half a module.
         return getattr(importlib.import_module(home), name)

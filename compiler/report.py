@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -15,7 +16,7 @@ from onnxc.diagnostics import Diagnostic
 from onnxc.ir.graph import Module
 
 if TYPE_CHECKING:
-    from onnxc.checking.check import Check
+    from onnxc.checking.outcome import Check
     from onnxc.compilation import Compilation
 
 FORMAT = 1
@@ -88,3 +89,14 @@ def _census(module: Module) -> dict[str, int]:
 def _without_infinity(items: list[tuple[str, Any]]) -> dict[str, Any]:
     """JSON has none, so an error that cannot be measured is null."""
     return {key: None if value == math.inf else value for key, value in items}
+
+
+def is_report_or_nothing(path: Path) -> bool:
+    """Whether replacing this file loses nothing but an earlier report."""
+    try:
+        if not path.is_file():
+            return True
+        with path.open("rb") as stream:
+            return re.match(rb'\s*($|\{\s*["}]|<!doctype html>)', stream.read(64)) is not None
+    except OSError:
+        return False

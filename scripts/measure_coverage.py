@@ -11,7 +11,9 @@ import sys
 import tempfile
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
@@ -25,8 +27,10 @@ from onnx.defs import OpSchema
 
 import onnxc
 from onnxc.checking.comparing import compare
-from onnxc.checking.engines import NoKernelError, RunError, onnxruntime, reference
+from onnxc.checking.engines import Engine, NoKernelError, RunError, onnxruntime, reference
 from onnxc.checking.loading import Feed
+from onnxc.checking.models import ModelFile
+from onnxc.ir.dtypes import DType
 from onnxc.lifting.ordering import nested
 
 PAGE = Path(__file__).parents[1] / "docs/testing.md"
@@ -99,24 +103,38 @@ def in_form(name: str, form: str) -> tuple[ModelProto, Feed, list[Any]]:
     return model, feed, outputs
 
 
-def fault(model: ModelProto, feed: Feed, outputs: list[Any]) -> str | None:
-    """onnxruntime runs it, and where that lacks a kernel, ONNX's reference."""
-    onnx.checker.check_model(model, full_check=True)
-    complaint = None
+def mismatch(engine: Engine, model: ModelProto, feed: Feed, outputs: list[Any]) -> str | None:
+    """Raises NoKernelError if the engine cannot tell."""
+    try:
+        found = list(results(engine, model, feed))
+    except NoKernelError:
+        raise
+    except RunError as error:
+        return str(error)
+    errors = (compare("", got, want, (None, None)) for got, want in zip(found, outputs))
+    return next((str(each) for each in errors if not each.within), None)
+
+
+def results(engine: Engine, model: ModelProto, feed: Feed) -> Iterator[Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        found = engine(ModelFile.of(model, Path(folder)))(feed)
+    for info, value in zip(model.graph.output, found.values()):
+        dtype = DType(info.type.tensor_type.elem_type)  # onnxruntime gives float8 as its bytes.
+        yield value.view(dtype.numpy) if dtype.is_float and value.dtype == np.uint8 else value
+
+
+def fault(output: ModelProto, source: ModelProto, feed: Feed, outputs: list[Any]) -> str | None:
+    """An engine can blame the output only if it gets the source right. Empty if none can tell."""
+    onnx.checker.check_model(output, full_check=True)
     for engine in (onnxruntime, reference):
-        try:
-            with tempfile.TemporaryDirectory() as folder:
-                found = engine(model, Path(folder))(feed)
-        except NoKernelError as error:
-            complaint = str(error)
-            continue
-        except RunError as error:
-            return complaint or str(error)
-        errors = (
-            compare(n, got, want, (None, None)) for (n, got), want in zip(found.items(), outputs)
-        )
-        return next((str(each) for each in errors if not each.within), None)
-    return complaint
+        with suppress(RunError):
+            if (complaint := mismatch(engine, output, feed, outputs)) is None:
+                return None
+            if mismatch(engine, source, feed, outputs) is None:
+                return complaint
+            if mismatch(engine, output, feed, list(results(engine, source, feed))) is None:
+                return None
+    return ""
 
 
 def verdicts(name: str) -> dict[tuple[str, int], str]:
@@ -136,7 +154,8 @@ def verdicts(name: str) -> dict[tuple[str, int], str]:
 
 def verdict(model: ModelProto, target: int, feed: Feed, outputs: list[Any]) -> str:
     try:
-        return fault(onnxc.compile(model, target).model, feed, outputs) or "right"
+        found = fault(onnxc.compile(model, target).model, model, feed, outputs)
+        return "right" if found is None else found
     except onnxc.CompileError as error:
         return "" if any(each.code == "interface-type" for each in error.diagnostics) else "refused"
 

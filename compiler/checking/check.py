@@ -2,66 +2,58 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 import tempfile
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 from onnx import ModelProto
 
 from onnxc import api
-from onnxc.checking.comparing import OutputError, Tolerance, compare
+from onnxc.checking.commands import CheckWith, own_runtime
+from onnxc.checking.comparing import PRECISIONS, OutputError, as_table, compare, unlike, worst
 from onnxc.checking.engines import (
-    CheckWith,
-    Engine,
     NoKernelError,
     RunError,
     Values,
+    fitted,
     onnxruntime,
-    own_runtime,
     reference,
+    session_of,
 )
-from onnxc.checking.generating import generated_feeds
-from onnxc.checking.loading import Feed, Inputs, given_feeds
-from onnxc.checking.locating import first_difference
-from onnxc.checking.models import runnable_copy, source_model
-from onnxc.diagnostics import CompileError, plain
-from onnxc.dialects.onnx.opsets import OLDEST_TARGET
+from onnxc.checking.generating import Row
+from onnxc.checking.loading import Inputs, save_npz
+from onnxc.checking.locating import differences
+from onnxc.checking.models import ModelFile, name_nodes_apart, source_model
+from onnxc.checking.noise import Noise
+from onnxc.checking.oracle import Oracle, find_oracle
+from onnxc.checking.outcome import Check
+from onnxc.checking.reach import unrun_branches, why_idle
+from onnxc.compilation import Compilation
+from onnxc.diagnostics import OptionError
+from onnxc.ir.dtypes import UNDEFINED, DType
 from onnxc.lifting.reading import Source
-from onnxc.progress import Progress, silent
+from onnxc.options import suggestion
+from onnxc.progress import Advance, Progress, silent
 
-Status = Literal["passed", "mismatch", "not-run"]
-_HEADLINES = {
-    "passed": "check passed",
-    "mismatch": "error: the check failed",
-    "not-run": "error: the check could not run",
-}
+_MOST_SLACK = 0.2
 
 
-@dataclass
-class Check:
-    """The outcome of a check. `outputs` holds each output's largest error over all runs."""
+@dataclass(frozen=True)
+class CheckOptions:
+    """docs/api.md describes each."""
 
-    status: Status = "not-run"
-    runs: list[dict[str, list[int]]] = field(default_factory=list)
-    outputs: list[OutputError] = field(default_factory=list)
-    first_difference: str | None = None
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def passed(self) -> bool:
-        return self.status == "passed"
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    def __str__(self) -> str:
-        count = f", on {len(self.runs)} set{'s' * (len(self.runs) > 1)} of inputs" * bool(self.runs)
-        details = [*map(str, self.outputs), *self.notes]
-        if self.first_difference:
-            details.append(f"the first source node whose value differs is {self.first_difference}")
-        lines = [_HEADLINES[self.status] + count, *(f"  {line}" for line in details)]
-        return "\n".join(map(plain, lines))
+    inputs: Inputs | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    check_with: CheckWith | None = None
+    precision: str | None = None
+    keep_failed: str | os.PathLike[str] | None = None
+    strict: bool = False
 
 
 def check(
@@ -72,128 +64,171 @@ def check(
     rtol: float | None = None,
     atol: float | None = None,
     check_with: CheckWith | None = None,
+    precision: str | None = None,
+    keep_failed: str | os.PathLike[str] | None = None,
+    strict: bool = False,
 ) -> Check:
     """Compares a compiled model, as a Result or as a model, with its source."""
-    return run_check(source, result, inputs, (rtol, atol), check_with, silent)
+    options = CheckOptions(inputs, rtol, atol, check_with, precision, keep_failed, strict)
+    return run_check(
+        source, result.compilation if isinstance(result, api.Result) else result, options
+    )
 
 
 def run_check(
     source: Source,
-    result: api.Result | Source,
-    inputs: Inputs | None,
-    tolerance: Tolerance,
-    check_with: CheckWith | None,
-    progress: Progress,
+    compiled: Compilation | Source,
+    options: CheckOptions,
+    progress: Progress = silent,
 ) -> Check:
-    outcome = Check()
+    if options.precision not in (None, *PRECISIONS):
+        hint = suggestion(str(options.precision), PRECISIONS)
+        raise OptionError(f"'{options.precision}' is no precision{hint}")
     with tempfile.TemporaryDirectory(prefix="onnxc-") as folder, progress("checking", 3) as advance:
-        original = _original(source, result, outcome)
-        compiled = runnable_copy(
-            result.model if isinstance(result, api.Result) else source_model(result)
-        )
-        given = None if inputs is None else given_feeds(inputs, compiled)
+        checker = _Checker(compiled, options, Path(folder))
+        checker.run(source, advance)
+        return checker.outcome
+
+
+class _Checker:
+    def __init__(self, compiled: Compilation | Source, options: CheckOptions, folder: Path) -> None:
+        self.options, self.folder, self.outcome = options, folder, Check()
+        self.tolerance = options.rtol, options.atol
+        self.precision = options.precision or "float32"
+        self.engine = own_runtime(options.check_with) if options.check_with else onnxruntime
+        if isinstance(compiled, Compilation):
+            self.compilation: Compilation | None = compiled
+            self.saved = ModelFile(Path(tempfile.mkdtemp(dir=folder), "model.onnx"))
+            compiled.save(self.saved.path)
+        else:
+            self.compilation, model = None, source_model(compiled)
+            name_nodes_apart(model)
+            self.saved = ModelFile.of(model, folder)
+        self.output = self.saved.determined()
+
+    def run(self, source: Source, advance: Advance) -> None:
+        outcome, inputs = self.outcome, self.options.inputs
         advance(1)
         try:
-            oracle, rows = _expected(original, compiled, given, Path(folder), outcome)
+            oracle, rows = find_oracle(
+                source, self.compilation, self.saved.proto, inputs, self.folder
+            )
         except RunError as error:
             outcome.notes.append(f"the source does not run: {error}")
-            return outcome
+            return
+        outcome.notes += oracle.notes
         advance(1)
+        found: list[Values] = []
         try:
-            engine = own_runtime(check_with) if check_with else onnxruntime
-            engine, found = _actual(engine, compiled, rows, Path(folder), outcome)
+            self._run_output(rows, found)
         except RunError as error:
             outcome.status = "not-run" if isinstance(error, NoKernelError) else "mismatch"
             outcome.notes.append(f"the output does not run: {error}")
-            return outcome
-        _judge(outcome, rows, found, tolerance)
-        if not outcome.passed:
-            feed = next(
-                feed
-                for (feed, want), got in zip(rows, found)
-                if not all(compare(n, got.get(n), want[n], tolerance).within for n in want)
-            )
-            sides = (oracle, original), (engine, compiled)
-            outcome.first_difference = first_difference(*sides, feed, tolerance, Path(folder))
+            self._keep(rows[len(found)])
+            return
+        self._judge(oracle, rows, found)
         advance(1)
-    return outcome
 
-
-def _original(source: Source, result: api.Result | Source, outcome: Check) -> ModelProto:
-    """The source, or if that is not valid ONNX, the source as repaired at its own opset."""
-    if isinstance(result, api.Result) and any(each.kind == "repair" for each in result.diagnostics):
-        module = api.lift(source)
-        own = max(module.opsets.get("", 0), OLDEST_TARGET)
-        for opset in dict.fromkeys((own, max(own, result.opset))):
+    def _run_output(self, rows: list[Row], found: list[Values]) -> None:
+        """Adds each result as it comes, so that a failure shows which inputs caused it."""
+        try:
+            if self.output is not self.saved and self.engine is onnxruntime:
+                session_of(self.saved)
+            run = self.engine(self.output)
+            found.extend(run(feed) for feed, _ in rows)
+        except NoKernelError:
+            if self.engine is not onnxruntime:
+                raise
+            self.engine, found[:] = reference, []
+            note = "onnxruntime lacks the output's opset or a kernel, so ONNX's reference ran it"
+            self.outcome.notes.append(note)
             try:
-                repaired = api.compile(source, opset).model
-            except CompileError:
-                continue
-            outcome.notes.append("the source needs repair, so this compares with it as repaired")
-            return runnable_copy(repaired)
-    model = runnable_copy(source_model(source))
-    del model.graph.value_info[:]  # It may be stale, which onnxruntime would hold against it.
-    return model
+                self._run_output(rows, found)
+            except RunError as error:
+                raise NoKernelError(str(error)) from None
 
-
-def _expected(
-    original: ModelProto,
-    compiled: ModelProto,
-    given: list[Feed] | None,
-    folder: Path,
-    outcome: Check,
-) -> tuple[Engine, list[tuple[Feed, Values]]]:
-    """The engine that runs the source, and the feeds that it accepts with their results."""
-    complaint = None
-    for engine in (onnxruntime, reference):
-        try:
-            run = engine(original, folder)
-        except RunError as error:
-            complaint = complaint or error
-            continue
-        try:
-            rows = [(f, run(f)) for f in given] if given else generated_feeds(compiled, run)
-        except NoKernelError as error:
-            complaint = complaint or error
-            continue
-        if engine is reference:
-            outcome.notes.append("onnxruntime cannot run the source, so ONNX's reference ran it")
-        return engine, rows
-    assert complaint
-    raise complaint
-
-
-def _actual(
-    engine: Engine,
-    compiled: ModelProto,
-    rows: list[tuple[Feed, Values]],
-    folder: Path,
-    outcome: Check,
-) -> tuple[Engine, list[Values]]:
-    try:
-        run = engine(compiled, folder)
-        return engine, [run(feed) for feed, _ in rows]
-    except NoKernelError:
-        if engine is not onnxruntime:
-            raise
-    outcome.notes.append(
-        "onnxruntime lacks the output's opset or a kernel, so ONNX's reference ran it"
-    )
-    try:
-        run = reference(compiled, folder)
-        return reference, [run(feed) for feed, _ in rows]
-    except RunError as error:
-        raise NoKernelError(str(error)) from None
-
-
-def _judge(
-    outcome: Check, rows: list[tuple[Feed, Values]], found: list[Values], tolerance: Tolerance
-) -> None:
-    for name in rows[0][1]:
-        errors = [
-            compare(name, got.get(name), want[name], tolerance)
-            for (_, want), got in zip(rows, found)
+    def _judge(self, oracle: Oracle, rows: list[Row], found: list[Values]) -> None:
+        outcome = self.outcome
+        noise = Noise(oracle.engine, oracle.model, oracle.run, self.precision)
+        table = [self._errors(row, got, noise) for row, got in zip(rows, found)]
+        retyped = self._retyped_outputs(oracle.model.proto)
+        outcome.outputs = [retyped.get(column[0].name) or worst(column) for column in zip(*table)]
+        outcome.runs = [
+            {n: list(getattr(v, "shape", ())) for n, v in feed.items()} for feed, _ in rows
         ]
-        outcome.outputs.append(max(errors, key=lambda each: (not each.within, each.largest_error)))
-    outcome.runs = [{n: list(getattr(v, "shape", ())) for n, v in feed.items()} for feed, _ in rows]
-    outcome.status = "passed" if all(each.within for each in outcome.outputs) else "mismatch"
+        if all(each.within for each in outcome.outputs):
+            self._warn(oracle, rows, table)
+            outcome.status = (
+                "inconclusive" if self.options.strict and outcome.warnings else "passed"
+            )
+            return
+        outcome.status = "mismatch"
+        failed = (row for row, errors in zip(rows, table) if not all(e.within for e in errors))
+        self._keep(row := next(failed, rows[0]))
+        sides = (oracle.engine, oracle.model), (self.engine, self.output)
+        along = differences(*sides, row[0], self.tolerance, self.precision)
+        outcome.first_difference = next((node for node, each in along if not each.within), None)
+
+    def _errors(self, row: Row, got: Values, noise: Noise) -> list[OutputError]:
+        """The source's noise is measured only where the plain tolerance does not do."""
+        feed, want = row
+
+        def against(name: str, right: Any, others: Sequence[Any] = ()) -> OutputError:
+            return compare(name, got.get(name), right, self.tolerance, self.precision, others)
+
+        errors = [against(name, right) for name, right in want.items()]
+        if all(each.within for each in errors) or self.options.atol is not None:
+            return errors
+        results = noise.results(feed)
+        return [
+            each if each.within else against(name, want[name], [other[name] for other in results])
+            for name, each in zip(want, errors)
+        ]
+
+    def _retyped_outputs(self, source: ModelProto) -> dict[str, OutputError]:
+        """Those whose element type changed, although the compiler did not say so."""
+        diagnostics = self.compilation.diagnostics if self.compilation else ()
+        told = {name for d in diagnostics if d.code == "interface-changed" for name in d.nodes}
+        old, new = (
+            {each.name: DType(each.type.tensor_type.elem_type) for each in model.graph.output}
+            for model in (source, self.saved.proto)
+        )
+        return {
+            name: unlike(name, f"it is {new[name]} where the source's is {dtype}")
+            for name, dtype in old.items()
+            if dtype and new.get(name, dtype) not in (dtype, UNDEFINED) and name not in told
+        }
+
+    def _warn(self, oracle: Oracle, rows: list[Row], table: list[list[OutputError]]) -> None:
+        outcome = self.outcome
+        with suppress(RunError):
+            for branch in unrun_branches(oracle.model, [feed for feed, _ in rows]):
+                outcome.warn(f"{branch} never ran")
+        for column in zip(*table):
+            name = column[0].name
+            if why := why_idle([want[name] for _, want in rows]):
+                outcome.warn(f"the output '{name}' was {why} in every run")
+            elif (slack := min(each.slack for each in column)) > _MOST_SLACK:
+                share = f"{slack:.2g} times the spread of '{name}'"
+                outcome.warn(f"the tolerance is {share}, so little could have failed")
+
+    def _keep(self, row: Row) -> None:
+        """A folder that holds something gets a new one inside it, so nothing is overwritten."""
+        if (parent := self.options.keep_failed) is None:
+            return
+        try:
+            folder = Path(parent)
+            folder.mkdir(parents=True, exist_ok=True)
+            if any(folder.iterdir()):
+                folder = Path(tempfile.mkdtemp(prefix="failed-", dir=folder))
+            for path in self.saved.path.parent.iterdir():
+                if path.name.startswith(("model.onnx", "weights")):
+                    shutil.copy(path, folder)
+            save_npz(folder / "inputs.npz", fitted(row[0], self.saved.proto))
+            save_npz(folder / "expected.npz", {n: as_table(v) for n, v in row[1].items()})
+        except (OSError, ValueError) as error:
+            self.outcome.notes.append(f"cannot keep the failed run in {parent}: {error}")
+        else:
+            self.outcome.notes.append(
+                f"the model, its inputs and the right results are in {folder}"
+            )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,8 +14,13 @@ from onnxc.ir.dtypes import Array
 Tolerance: TypeAlias = tuple[float | None, float | None]
 """The relative and the absolute tolerance. None takes the default for the output's type."""
 
+PRECISIONS = {"float32": 0.0, "float16": 3e-2, "bfloat16": 1e-1}
+"""The share of an output's scale by which hardware of that precision may be off."""
+
+_SHARES = {"float16": 4e-3, "bfloat16": 3e-2}
 _FLOOR = 1e-6
-_SENTINEL = 1e30  # Masks hold such numbers, which say nothing about the size of the others.
+_NOISE_FACTOR = 4
+_LEAST_MASK, _MASK_GAP = 5e3, 100
 
 
 @dataclass(frozen=True)
@@ -24,64 +29,171 @@ class OutputError:
     largest_error: float
     within: bool
     detail: str = ""
+    relative_error: float = 0.0
+    """The length of the difference, over that of the right result."""
+    cosine: float = 1.0
+    slack: float = 0.0
+    """The tolerance, as a share of the spread of the right result."""
 
     def __str__(self) -> str:
-        measured = f"largest error {self.largest_error:.3g}"
-        verdict = "" if self.within else f", {self.detail}"
-        return (
-            f"{self.name}: {measured + verdict if self.largest_error < math.inf else self.detail}"
-        )
+        if self.largest_error == math.inf:
+            return f"{self.name}: {self.detail}"
+        measured = f"{self.name}: largest error {self.largest_error:.3g}"
+        if self.relative_error:
+            measured += f", relative {self.relative_error:.2g}, cosine {self.cosine:.6f}"
+        return measured if self.within else f"{measured}, {self.detail}"
 
 
-def compare(name: str, got: Any, want: Any, tolerance: Tolerance) -> OutputError:
-    def unlike(detail: str) -> OutputError:
-        return OutputError(name, math.inf, False, detail)
+def unlike(name: str, detail: str) -> OutputError:
+    return OutputError(name, math.inf, False, detail, math.inf, 0.0)
 
+
+def worst(errors: Iterable[OutputError]) -> OutputError:
+    return max(errors, key=lambda each: (not each.within, each.largest_error))
+
+
+def compare(
+    name: str,
+    got: Any,
+    want: Any,
+    tolerance: Tolerance,
+    precision: str = "float32",
+    others: Sequence[Any] = (),
+) -> OutputError:
+    """`others` are results that the source gives as well, when only its rounding changes."""
     if got is None or want is None:
-        return OutputError(name, 0.0, True) if got is want else unlike("one side has no value")
+        return (
+            OutputError(name, 0.0, True) if got is want else unlike(name, "one side has no value")
+        )
+    if _is_list_of_maps(want) and (isinstance(got, np.ndarray) or _is_list_of_maps(got)):
+        if _is_list_of_maps(got) and list(map(set, got)) != list(map(set, want)):
+            return unlike(name, "the keys differ")
+        got, want, others = as_table(got), as_table(want), list(map(as_table, others))
     if isinstance(want, Mapping):
         if not isinstance(got, Mapping) or got.keys() != want.keys():
-            return unlike("the keys differ")
-        got, want = [got[key] for key in want], list(want.values())
+            return unlike(name, "the keys differ")
+        got, want, others = [got[key] for key in want], list(want.values()), ()
     if isinstance(want, list):
         if len(got) != len(want):
-            return unlike(f"{len(got)} elements where the source has {len(want)}")
-        parts = [compare(name, *pair, tolerance) for pair in zip(got, want)]
-        worst = max(parts, key=lambda each: (not each.within, each.largest_error), default=None)
-        return worst or OutputError(name, 0.0, True)
+            return unlike(name, f"{len(got)} elements where the source has {len(want)}")
+        columns = zip(got, want, *(each for each in others if len(each) == len(want)))
+        parts = [compare(name, a, b, tolerance, precision, rest) for a, b, *rest in columns]
+        return worst(parts) if parts else OutputError(name, 0.0, True)
 
     got, want = np.asarray(got), np.asarray(want)
     if got.shape != want.shape:
-        return unlike(f"the shape is {list(got.shape)} where the source's is {list(want.shape)}")
-    if want.dtype.kind in "OSU" or got.dtype.kind in "OSU":
-        wrong = got.astype(str) != want.astype(str)
-        errors = np.where(wrong, math.inf, 0.0)
-    else:
-        wrong, errors = _numeric(got, want, tolerance)
+        return unlike(
+            name, f"the shape is {list(got.shape)} where the source's is {list(want.shape)}"
+        )
+    others = [each for each in others if np.shape(each) == want.shape]
+    with np.errstate(all="ignore"):
+        if "float" in want.dtype.name or want.dtype.kind == "c":
+            wrong, errors, slack = _floats(got, want, tolerance, PRECISIONS[precision], others)
+        else:
+            wrong, errors, slack = _discrete(got, want, others)
+        likeness = _likeness(got, want)
     if not wrong.any():
-        return OutputError(name, float(errors.max(initial=0)), True)
+        return OutputError(name, float(errors.max(initial=0)), True, "", *likeness, slack)
     at = np.unravel_index(np.where(wrong, errors, -1).argmax(), want.shape)
     place = f" at {list(map(int, at))}" * bool(at)
     detail = f"{wrong.sum()} of {want.size} differ; {got[at]}{place} should be {want[at]}"
-    return OutputError(name, float(errors.max()), False, detail)
+    return OutputError(name, float(errors.max()), False, detail, *likeness, slack)
 
 
-def _numeric(got: Array, want: Array, tolerance: Tolerance) -> tuple[Array, Array]:
-    """Integers must be equal. NaN matches NaN, and an infinity the same infinity."""
-    a, b = (
-        each.astype(np.result_type(np.float64, each) if each.dtype.kind == "c" else np.float64)
-        for each in (got, want)
-    )
-    with np.errstate(all="ignore"):
-        same = (a == b) | (np.isnan(a) & np.isnan(b))
-        errors = np.where(same, 0.0, np.nan_to_num(np.abs(a - b), nan=math.inf, posinf=math.inf))
-    if "float" not in want.dtype.name and want.dtype.kind != "c":
-        wrong = got != want if got.dtype.kind in "biu" and want.dtype.kind in "biu" else ~same
-        return np.asarray(wrong), np.maximum(errors, wrong)
+def _is_list_of_maps(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], Mapping)
 
-    size = np.where(np.isfinite(b), np.abs(b), 0)
-    scale = {"float16": 4e-3, "bfloat16": 3e-2}.get(want.dtype.name, 1e-4)
+
+def as_table(value: Any) -> Any:
+    """A classifier's scores, whether they come as a table or as one map for each row."""
+    if not _is_list_of_maps(value):
+        return value
+    return np.array([list(row.values()) for row in value], np.float32)
+
+
+def _wide(data: Array) -> Array:
+    return data.astype(np.complex128 if data.dtype.kind == "c" else np.float64)
+
+
+def _distance(a: Array, b: Array) -> Array:
+    """NaN matches NaN, and an infinity the same infinity."""
+    same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(same, 0.0, np.nan_to_num(np.abs(a - b), nan=math.inf, posinf=math.inf))
+
+
+def ordinary(data: Array) -> Array:
+    """Where the numbers are finite, and no masks: those are huge, and far from all the others."""
+    size = np.abs(_wide(data))
+    large = np.unique(size[np.isfinite(size) & (size >= _LEAST_MASK)])
+    below = np.concatenate([[size[size < _LEAST_MASK].max(initial=0)], large[:-1]])[: large.size]
+    masks = large[large > _MASK_GAP * below]
+    return np.asarray(size < (masks[0] if masks.size else math.inf))
+
+
+def _rms(data: Array) -> float:
+    return float(np.linalg.norm(data.ravel()) / math.sqrt(max(data.size, 1)))
+
+
+def _spread(data: Array) -> float:
+    return float(data.std()) if data.size else 0.0
+
+
+def _floats(
+    got: Array, want: Array, tolerance: Tolerance, coarse: float, others: Sequence[Array]
+) -> tuple[Array, Array, float]:
+    """Which elements are wrong, how far off each is, and the slack."""
+    a, b, plain = _wide(got), _wide(want), ordinary(want)
+    if coarse:  # There a mask has become the largest half, or an infinity.
+        a, b = (
+            np.where(plain, each, np.clip(each.real, -_LEAST_MASK, _LEAST_MASK)) for each in (a, b)
+        )
+    errors, size = _distance(a, b), np.where(np.isfinite(b), np.abs(b), 0)
+    share = max(_SHARES.get(want.dtype.name, 1e-4), coarse)
     rtol, atol = tolerance
+    rtol = max(share, 1e-3) if rtol is None else rtol
+    overall = math.inf
     if atol is None:  # Long sums err in proportion to their largest result, not to each.
-        atol = scale * float(size[size < _SENTINEL].max(initial=0)) + _FLOOR
-    return np.asarray(errors > atol + (max(scale, 1e-3) if rtol is None else rtol) * size), errors
+        moves = [_distance(_wide(each), b)[plain] for each in others]
+        moves = [each[np.isfinite(each)] for each in moves]
+        noise = max((float(each.max(initial=0)) for each in moves), default=0)
+        atol = share * float(size[plain].max(initial=0)) + _NOISE_FACTOR * noise + _FLOOR
+        if coarse or noise:  # A few elements may be off by that much, but not all of them.
+            usual = max(map(_rms, moves), default=0)
+            overall = max(share, rtol) * _rms(b[plain]) + _NOISE_FACTOR * usual + _FLOOR
+    wrong = errors > atol + rtol * size
+    if _rms(errors[plain]) > overall:
+        wrong |= errors > overall
+    spread = _spread(b[plain]) or _rms(b[plain])
+    return np.asarray(wrong), errors, min(atol, overall) / spread if spread else 0.0
+
+
+def _discrete(got: Array, want: Array, others: Sequence[Array]) -> tuple[Array, Array, float]:
+    """They must be equal, but for as many and as far as the source's own rounding moves."""
+
+    def distance(each: Array) -> Array:
+        if want.dtype.kind in "OSU" or each.dtype.kind in "OSU":
+            return np.where(each.astype(str) != want.astype(str), math.inf, 0.0)
+        are_integers = each.dtype.kind in "biu" and want.dtype.kind in "biu"
+        apart = _distance(_wide(each), _wide(want))
+        return np.asarray(np.maximum(apart, each != want) if are_integers else apart)
+
+    errors, moves = distance(got), [distance(np.asarray(each)) for each in others]
+    moved = _NOISE_FACTOR * max(map(np.count_nonzero, moves), default=0)
+    reach = max((float(each.max(initial=0)) for each in moves), default=0)
+    if not moved or np.count_nonzero(errors) > moved:
+        return np.asarray(errors > 0), errors, 0.0
+    is_measure = want.dtype.itemsize == 1 and want.dtype.kind != "b"  # Quantized, and no label.
+    spread = _spread(_wide(want)) if is_measure else 0
+    return np.asarray(errors > reach), errors, reach / spread if spread else moved / want.size
+
+
+def _likeness(got: Array, want: Array) -> tuple[float, float]:
+    """The relative error and the cosine similarity, over the ordinary elements."""
+    if want.dtype.kind in "OSU" or got.dtype.kind in "OSU":
+        return 0.0, 1.0
+    counted = ordinary(want) & np.isfinite(_wide(got))
+    a, b = _wide(got)[counted], _wide(want)[counted]
+    if not _rms(a - b):
+        return 0.0, 1.0
+    cosine = np.vdot(a, b).real / (np.linalg.norm(a) * np.linalg.norm(b))
+    return _rms(a - b) / _rms(b) if _rms(b) else math.inf, float(np.nan_to_num(cosine))

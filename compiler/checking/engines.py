@@ -1,30 +1,25 @@
-"""Three ways to run a model: onnxruntime, ONNX's reference evaluator, and the user's own."""
+"""Two ways to run a model: onnxruntime, and ONNX's reference evaluator."""
 
 from __future__ import annotations
 
 import re
-import shlex
-import subprocess
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
-from onnxc.checking.loading import Feed, load_npz, save_npz
+from onnxc.checking.loading import Feed
+from onnxc.checking.models import ModelFile, all_nodes
 from onnxc.diagnostics import OptionError
+from onnxc.dialects.onnx.traits import RANDOM
 from onnxc.ir.dtypes import DType
-from onnxc.lowering.writing import PROTOBUF_LIMIT
 
 Values: TypeAlias = dict[str, Any]
 Runner: TypeAlias = Callable[[Feed], Values]
-Engine: TypeAlias = Callable[[ModelProto, Path], Runner]
-"""Loads a model. It may keep files in the folder."""
-CheckWith: TypeAlias = str | Callable[[Path, Feed], Mapping[str, Any] | Sequence[Any]]
+Engine: TypeAlias = Callable[[ModelFile], Runner]
 
 # How onnxruntime says that it lacks a kernel, a numpy type, an opset or an IR version.
 _LACKS = re.compile("NOT_IMPLEMENTED|Numpy.type|ValidateOpset|Unsupported model IR version")
@@ -39,7 +34,7 @@ class NoKernelError(RunError):
 
 
 @contextmanager
-def _failures() -> Iterator[None]:
+def failures() -> Iterator[None]:
     try:
         yield
     except (RunError, OptionError):
@@ -49,113 +44,62 @@ def _failures() -> Iterator[None]:
         raise (NoKernelError if _LACKS.search(message) else RunError)(message) from None
 
 
-def onnxruntime(model: ModelProto, folder: Path) -> Runner:
+def session_of(model: ModelFile, optimize: bool = False, profile: bool = False) -> Any:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.log_severity_level = 4
-    # Its optimizer has faults of its own, and would hide which of the two models is wrong.
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    path = _saved(model, folder)
+    if not optimize:  # It has faults of its own, and would hide which of the two models is wrong.
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.enable_profiling, options.profile_file_prefix = profile, str(model.path)
+    with failures():
+        return ort.InferenceSession(str(model.path), options, providers=["CPUExecutionProvider"])
 
-    def load() -> Any:
-        with _failures():
-            return ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
-    sessions = [load()]
-    is_random = any(node.op_type.startswith(("Random", "Bernoulli")) for node in model.graph.node)
+def onnxruntime(model: ModelFile, optimize: bool = False) -> Runner:
+    first = session_of(model, optimize)
+    is_random = any(_draws(node) for node in all_nodes(model.proto))
 
     def run(feed: Feed) -> Values:
         # A session's generators move on with each run, and the two sides make different numbers.
-        session = load() if is_random else sessions[0]
-        with _failures():
-            return _named(model, session.run(None, _fitted(feed, model)))
+        session = session_of(model, optimize) if is_random else first
+        with failures():
+            return named_outputs(model.proto, session.run(None, fitted(feed, model.proto)))
 
     return run
 
 
-def reference(model: ModelProto, folder: Path) -> Runner:
+def _draws(node: NodeProto) -> bool:
+    return node.op_type in RANDOM and any(each.name == "seed" for each in node.attribute)
+
+
+def reference(model: ModelFile) -> Runner:
     from onnx.reference import ReferenceEvaluator
 
     def load() -> ReferenceEvaluator:
-        with _failures():
-            return ReferenceEvaluator(model)
+        with failures():
+            return ReferenceEvaluator(onnx.load(model.path))
 
     def run(feed: Feed) -> Values:
-        with _failures(), np.errstate(all="ignore"):
-            return _named(model, load().run(None, _fitted(feed, model)))
+        with failures(), np.errstate(all="ignore"):
+            return named_outputs(model.proto, load().run(None, fitted(feed, model.proto)))
 
     load()
     return run
 
 
-def own_runtime(check_with: CheckWith) -> Engine:
-    function = _command(check_with) if isinstance(check_with, str) else check_with
-
-    def engine(model: ModelProto, folder: Path) -> Runner:
-        path = _saved(model, folder)
-
-        def run(feed: Feed) -> Values:
-            with _failures():
-                return _named(model, function(path, _fitted(feed, model)))
-
-        return run
-
-    return engine
-
-
-def _command(command: str) -> Callable[[Path, Feed], Values]:
-    try:
-        words = shlex.split(command)
-    except ValueError as error:
-        raise OptionError(f"cannot split the command {command!r}: {error}") from None
-    if not words:
-        raise OptionError("the command to check with is empty")
-
-    def run(model: Path, feed: Feed) -> Values:
-        inputs, outputs = model.with_name("inputs.npz"), model.with_name("outputs.npz")
-        save_npz(inputs, feed)
-        outputs.unlink(missing_ok=True)
-        try:
-            done = subprocess.run(
-                [*words, model, inputs, outputs], capture_output=True, check=False
-            )
-        except OSError as error:
-            raise NoKernelError(f"cannot start '{words[0]}': {error.strerror}") from None
-        if done.returncode:
-            said = " ".join(done.stderr.decode(errors="replace").split())[-400:]
-            raise RunError(f"'{words[0]}' ended with status {done.returncode}: {said}")
-        try:
-            return load_npz(outputs)
-        except OptionError as error:
-            raise NoKernelError(f"'{words[0]}' left no outputs: {error}") from None
-
-    return run
-
-
-def _saved(model: ModelProto, folder: Path) -> Path:
-    path = Path(tempfile.mkdtemp(dir=folder), "model.onnx")
-    is_large = sum(each.ByteSize() for each in model.graph.initializer) > 0.9 * PROTOBUF_LIMIT
-    if is_large:
-        model, original = ModelProto(), model  # Saving takes the weights out of its argument.
-        model.CopyFrom(original)
-    try:
-        onnx.save(model, path, save_as_external_data=is_large)
-    except OSError as error:
-        raise NoKernelError(f"cannot write to {folder}: {error.strerror}") from None
-    return path
-
-
-def _fitted(feed: Feed, model: ModelProto) -> Feed:
-    """The feed in this model's element types, which differ from the other's if it was narrowed."""
+def fitted(feed: Feed, model: ModelProto) -> Feed:
+    """The part of a feed that this model takes, in its order and its element types."""
     dtypes = {each.name: DType(each.type.tensor_type.elem_type) for each in model.graph.input}
     return {
-        name: data.astype(dtypes[name].numpy) if dtypes.get(name) else data
-        for name, data in feed.items()
+        name: feed[name].astype(dtype.numpy, copy=False) if dtype else feed[name]
+        for name, dtype in dtypes.items()
+        if name in feed
     }
 
 
-def _named(model: ModelProto, outputs: Any) -> Values:
+def named_outputs(model: ModelProto, outputs: Any) -> Values:
     """Outputs by name, from a list, from a mapping, or from numpy's `arr_0`, `arr_1`, ..."""
     names = [each.name for each in model.graph.output]
     if not isinstance(outputs, Mapping):

@@ -1,212 +1,152 @@
-"""Seeded inputs that a model accepts, found by trying sizes and kinds of values in turn."""
+"""Finds inputs that a model accepts, and that reach as much of it as they can."""
 
 from __future__ import annotations
 
-import math
-import re
-from collections.abc import Hashable, Iterator
-from typing import Any, Literal, TypeAlias
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import ModelProto, NodeProto, ValueInfoProto
+from onnx import ValueInfoProto
 
+from onnxc.checking.drawing import Drawer, Style, landmarks_of
 from onnxc.checking.engines import NoKernelError, RunError, Runner, Values
-from onnxc.checking.loading import Feed, required_inputs
-from onnxc.dialects.onnx.traits import RESHAPES
-from onnxc.ir.dtypes import BOOL, STRING, Array, DType
+from onnxc.checking.hints import Hint, Hints
+from onnxc.checking.loading import Feed
+from onnxc.checking.sizing import LENGTHS, Axes, Sizes, axes_of
+from onnxc.ir.dtypes import BOOL, STRING, DType
 from onnxc.ir.protos import read_type
-from onnxc.ir.types import OptionalType, SequenceType, TensorType, Type
 
-Style = Literal["varied", "positive", "ones", "zeros"]
-Sizes: TypeAlias = dict[Hashable, int]
+Row: TypeAlias = tuple[Feed, Values]
+Pins: TypeAlias = dict[str, Any]
+"""The values of some single numbers and flags."""
 
-_STYLES: tuple[Style, ...] = ("varied", "positive", "ones", "zeros")
-# Odd lengths first, since they expose the most. Many models insist on a multiple of 32, a minimum
-# length, or the size that they were trained on.
-_LENGTHS = (5, 13, 32, 64, 128, 224, 256, 3, 2, 512, 640, 1024, 4000, 16000, 32000, 1)
-_MAX_ELEMENTS = 2**24
-_WORDS = np.array(["", "a", "cat", "Cat", "1", "two words", "é"], object)
-
-
-def generated_feeds(model: ModelProto, run: Runner) -> list[tuple[Feed, Values]]:
-    """Two feeds that `run` accepts, with its results. Their symbolic axes differ if they can."""
-    generator = _Generator(model)
-    rows: list[tuple[Feed, Values]] = []
-    used: list[Sizes] = []
-    complaint: RunError | None = None
-    for batches in ((2, 1), (3, 1, 2)):
-        candidates = list(generator.sizes(batches))
-        fresh = [
-            sizes for sizes in candidates if not any(generator.repeats(sizes, u) for u in used)
-        ]
-        for sizes in fresh + used:
-            try:
-                rows.append(generator.accepted(sizes, run))
-            except NoKernelError:
-                raise
-            except RunError as error:
-                complaint = complaint or error
-            else:
-                used.append(sizes)
-                break
-        if not rows:
-            raise RunError(
-                f"it accepts no generated inputs, so give some with --inputs: {complaint}"
-            )
-    return rows
+_STYLES: tuple[Style, ...] = ("varied", "positive", "large", "ones", "zeros")
+_MAX_SCENARIOS = 12
+_MAX_TRIES_FOR_BETTER = 8
+_WINDOWS = 4
+"""A signal should be this many times as long as the model's strides make one step."""
+_MAX_CHOSEN_ELEMENTS = 2**20
+_TREE_ROWS = 200
 
 
-class _Generator:
-    def __init__(self, model: ModelProto) -> None:
-        self.infos = required_inputs(model)
-        self.random = np.random.default_rng(0)
-        self.table_sizes = _table_sizes(model)
-        self.batch_axes: set[Hashable] = set()
-        self.symbols: dict[Hashable, None] = {}
-        self.channel_axes: set[Hashable] = set()
+class Generator:
+    def __init__(
+        self,
+        infos: list[ValueInfoProto],
+        hints: Hints,
+        run: Runner,
+        is_valid: Callable[[Feed], bool],
+    ) -> None:
+        """`is_valid` says whether inputs keep the user's promises."""
+        self.infos, self.hints, self.run, self.is_valid = infos, hints, run, is_valid
+        self.axes, self.random = Axes(infos), np.random.default_rng(0)
+        self.used: list[Sizes] = []
+        self.complaint: RunError | None = None
+
+    def rows(self) -> list[Row]:
+        """Two at different sizes, and more for the constants that the model compares with."""
+        scenarios = list(islice(self._scenarios(), _MAX_SCENARIOS))
+        stride = max((each.stride for each in self.hints.inputs.values()), default=1)
+        has_trees = any(each.thresholds for each in self.hints.inputs.values())
+        longer = sorted(LENGTHS, key=lambda length: length < _WINDOWS * stride)
+        found = [self._row(scenarios[0], LENGTHS, (2, 1))]
+        batches = (_TREE_ROWS,) * has_trees + (3, 1, 2)
+        found += [self._row(each, longer, batches) for each in scenarios[1:] or scenarios]
+        if not any(found):
+            message = "it accepts no generated inputs, so give some with --inputs"
+            raise RunError(f"{message}: {self.complaint}")
+        for length in sorted(self.hints.lengths)[:3] if self.axes.symbols else ():
+            for size in (length, length + 1):
+                found.append(self._row(scenarios[0], [size], (1,), is_fresh=False))
+                if size < 8 and self.axes.batches & self.axes.symbols.keys():
+                    found.append(self._row(scenarios[0], LENGTHS, (size,), is_fresh=False))
+        return list(filter(None, found))
+
+    def _scenarios(self) -> Iterator[Pins]:
+        """Every value of each flag and single number first, and then their combinations."""
+        choices: dict[str, list[Any]] = {}
         for info in self.infos:
-            axes = _axes(info)
-            self.symbols.update((axis, None) for axis in axes if not isinstance(axis, int))
-            self.batch_axes.update(axes[:1] if len(axes) > 1 else ())
-            self.channel_axes.update(axes[1:2] if len(axes) > 3 else ())
+            dtype, hint = DType(info.type.tensor_type.elem_type), self._hint(info)
+            if all(axis == 1 for axis in axes_of(info)) and dtype is BOOL:
+                choices[info.name] = [False, True]
+            elif all(axis == 1 for axis in axes_of(info)) and (marks := landmarks_of(hint, dtype)):
+                choices[info.name] = [*marks[:4], marks[-1] + 1, marks[0] // 2 - (marks[0] <= 0)]
+        turns = range(max(map(len, choices.values()), default=1))
+        first = [tuple(each[n % len(each)] for each in choices.values()) for n in turns]
+        others = (each for each in itertools.product(*choices.values()) if each not in first)
+        return (dict(zip(choices, each)) for each in chain(first, others))
 
-    def sizes(self, batches: tuple[int, ...]) -> Iterator[Sizes]:
-        """Unrelated axes first get different lengths, so that a mix-up between them shows."""
-        seen: list[Sizes] = []
-        for length in _LENGTHS:
-            for batch in batches:
-                for spread, channels in (
-                    (length < 32, length),
-                    (False, length),
-                    (False, 3),
-                    (False, 1),
-                ):
-                    sizes = {axis: length + spread * n for n, axis in enumerate(self.symbols)}
-                    sizes |= {axis: batch for axis in sizes if axis in self.batch_axes}
-                    if channels != length:
-                        sizes |= {axis: channels for axis in sizes if axis in self.channel_axes}
-                    counts = (math.prod(self.shape(info, sizes)) for info in self.infos)
-                    if sizes not in seen and (
-                        not sizes or max(counts) <= _MAX_ELEMENTS or not seen
-                    ):
-                        seen.append(sizes)
-                        yield sizes
+    def _row(
+        self, pins: Pins, lengths: Iterable[int], batches: Sequence[int], is_fresh: bool = True
+    ) -> Row | None:
+        """The first inputs whose results tell something, or else the most telling of a few."""
+        candidates = list(self.axes.candidates(lengths, batches))
+        if is_fresh:
+            candidates.sort(key=lambda each: any(self.axes.repeats(each, u) for u in self.used))
+        found: list[tuple[int, Row, Sizes]] = []
+        for sizes in candidates:
+            if found and not self._is_worth_trying(sizes, found[-1][2]):
+                continue
+            for row in self._accepted(pins, sizes):
+                found.append((sum(map(is_dull, row[1].values())), row, sizes))
+                if not found[-1][0] or len(found) == _MAX_TRIES_FOR_BETTER:
+                    break
+            if found and (not found[-1][0] or len(found) == _MAX_TRIES_FOR_BETTER):
+                break
+        if not found:
+            return None
+        _, row, sizes = min(found, key=lambda each: each[0])
+        self.used.append(sizes)
+        return row
 
-    def repeats(self, sizes: Sizes, earlier: Sizes) -> bool:
-        free = sizes.keys() - self.batch_axes - self.channel_axes
-        return sizes == earlier or any(sizes[axis] == earlier[axis] for axis in free)
+    def _is_worth_trying(self, sizes: Sizes, dull: Sizes) -> bool:
+        is_longer = self.axes.longest(sizes) > 8 * self.axes.longest(dull)
+        return is_longer and self.axes.elements(sizes) <= _MAX_CHOSEN_ELEMENTS
 
-    def shape(self, info: ValueInfoProto, sizes: Sizes) -> tuple[int, ...]:
-        return tuple(axis if isinstance(axis, int) else sizes[axis] for axis in _axes(info))
-
-    def accepted(self, sizes: Sizes, run: Runner) -> tuple[Feed, Values]:
-        """The first kind of values that runs, and if possible gives numbers and not just NaN."""
-        fallback, complaint = None, None
-        has_integers = any(DType(i.type.tensor_type.elem_type).is_integer for i in self.infos)
-        for style in _STYLES if has_integers else _STYLES[:2]:
-            feed = {i.name: self.value(i, read_type(i.type), sizes, style) for i in self.infos}
+    def _accepted(self, pins: Pins, sizes: Sizes) -> Iterator[Row]:
+        dtypes = [DType(each.type.tensor_type.elem_type) for each in self.infos]
+        is_picky = any(each.is_integer or each is STRING for each in dtypes)
+        has_run = False
+        for style in _STYLES if is_picky else _STYLES[:3]:
+            if has_run and style in ("ones", "zeros"):
+                return
+            feed = {info.name: self._value(info, pins, sizes, style) for info in self.infos}
             try:
-                values = run(feed)
+                values = self.run(feed)
             except NoKernelError:
                 raise
             except RunError as error:
-                complaint = complaint or error
+                self.complaint = self.complaint or error
+                if not is_picky:
+                    return
                 continue
-            if not any(map(_mostly_nan, values.values())):
-                return feed, values
-            fallback = fallback or (feed, values)
-        if fallback is None:
-            raise complaint or RunError()
-        return fallback
+            has_run = True
+            if self.is_valid(feed):
+                yield feed, values
+            else:
+                self.complaint = RunError("NaN or infinity arises, against --assume-finite")
 
-    def value(self, info: ValueInfoProto, type: Type, sizes: Sizes, style: Style) -> Any:
-        match type:
-            case TensorType(dtype):
-                return self.tensor(info.name, dtype, self.shape(info, sizes), sizes, style)
-            case SequenceType(element):
-                return [self.value(info, element, sizes, style) for _ in range(3)]
-            case OptionalType(element):
-                return self.value(info, element, sizes, style)
-        raise RunError(f"onnxc cannot make up a map for '{info.name}'")
-
-    def tensor(
-        self, name: str, dtype: DType, shape: tuple[int, ...], sizes: Sizes, style: Style
-    ) -> Array:
-        words = set(re.findall("[a-z]+", name.lower()))
-        data: Any
-        if dtype is STRING:
-            data = self.random.choice(_WORDS, shape)
-        elif style in ("ones", "zeros") and dtype.is_integral:
-            data = np.full(shape, style == "ones")
-        elif "mask" in words:
-            data = _padding_mask(shape)
-        elif dtype is BOOL:
-            data = self.random.random(shape) < 0.5
-        elif not dtype.is_integer:
-            data = (
-                self.random.normal(size=shape)
-                if style == "varied"
-                else self.random.uniform(0.1, 0.9, shape)
+    def _value(self, info: ValueInfoProto, pins: Pins, sizes: Sizes, style: Style) -> Any:
+        shape = self.axes.shape(info, sizes)
+        if info.name in pins:
+            return np.full(shape, pins[info.name]).astype(
+                DType(info.type.tensor_type.elem_type).numpy
             )
-        elif words & {"len", "lens", "length", "lengths"}:
-            longest = min(
-                (n for axis, n in sizes.items() if axis not in self.batch_axes), default=1
-            )
-            data = np.maximum(longest - np.arange(math.prod(shape)), 1).reshape(shape)
-        elif style == "varied" and (name in self.table_sizes or dtype.bits == 8):
-            data = self.random.integers(
-                min(self.table_sizes.get(name, 256), dtype.limits[1] + 1), size=shape
-            )
-        else:
-            data = self.random.integers(1, 4, shape)
-        return np.asarray(data).astype(dtype.numpy)
+        shortest = min((n for axis, n in sizes.items() if axis not in self.axes.batches), default=1)
+        drawer = Drawer(self.random, info.name, self._hint(info), style, shortest)
+        return drawer.value(read_type(info.type), shape)
+
+    def _hint(self, info: ValueInfoProto) -> Hint:
+        return self.hints.inputs.get(info.name) or Hint()
 
 
-def _axes(info: ValueInfoProto) -> list[Hashable]:
-    """A fixed length, a name, or for an axis with neither, its position."""
-    type = info.type
-    while not type.HasField("tensor_type") and not type.HasField("map_type"):
-        type = (
-            type.sequence_type if type.HasField("sequence_type") else type.optional_type
-        ).elem_type
-    if not type.tensor_type.HasField("shape"):
-        return [(0,), (1,)]
-    return [
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else dim.dim_param.strip("?") or (n,)
-        for n, dim in enumerate(type.tensor_type.shape.dim)
-    ]
-
-
-def _table_sizes(model: ModelProto) -> dict[str, int]:
-    """For each value that indexes a constant table, as token ids do, the number of its rows."""
-    shapes = {each.name: each.dims for each in model.graph.initializer}
-    sizes: dict[str, int] = {}
-
-    def limit(name: str, size: int) -> None:
-        sizes[name] = min(size, sizes.get(name, size))
-
-    for node in reversed(model.graph.node):
-        if node.op_type == "Gather" and shapes.get(node.input[0]):
-            limit(node.input[1], max(shapes[node.input[0]][_axis(node)], 1))
-        elif node.op_type in RESHAPES | {"Add", "Cast", "Slice"} and node.output[0] in sizes:
-            limit(node.input[0], sizes[node.output[0]])
-    return sizes
-
-
-def _axis(node: NodeProto) -> int:
-    return next((each.i for each in node.attribute if each.name == "axis"), 0)
-
-
-def _padding_mask(shape: tuple[int, ...]) -> Array:
-    """Ones, but for the end of the last row, as in a batch of sentences."""
-    mask = np.ones(shape)
-    if len(shape) > 1 and shape[0] > 1:
-        mask[-1, ..., (shape[-1] + 1) // 2 :] = 0
-    return mask
-
-
-def _mostly_nan(value: Any) -> bool:
-    is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
-    return is_float and 4 * int(np.isnan(value).sum()) > value.size
+def is_dull(value: Any) -> bool:
+    """Whether a result is empty, mostly NaN, or the same float throughout."""
+    if not isinstance(value, np.ndarray):
+        return False
+    if value.dtype.kind != "f" or not value.size:
+        return not value.size
+    is_flat = bool((value == value.flat[0]).all()) and (value.size > 1 or not value.any())
+    return is_flat or 4 * int(np.isnan(value).sum()) > value.size

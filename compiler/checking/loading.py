@@ -1,4 +1,4 @@
-"""Inputs that the user gives: a mapping, an .npz file, or ONNX's `test_data_set` folders."""
+"""Inputs that the user gives: mappings, .npz files, or ONNX's `test_data_set` folders."""
 
 from __future__ import annotations
 
@@ -35,9 +35,10 @@ def given_feeds(inputs: Inputs, model: ModelProto) -> list[Feed]:
     elif not isinstance(inputs, str | os.PathLike):
         feeds = list(map(dict, inputs))
     elif (path := Path(inputs)).is_dir():
-        feeds = [
-            _test_data_set(each, model) for each in sorted(path.glob("test_data_set*")) or [path]
-        ]
+        feeds = [load_npz(each) for each in sorted(path.iterdir()) if each.suffix.lower() == ".npz"]
+        folders = sorted(path.glob("test_data_set*"))
+        if folders or not feeds:
+            feeds = [_test_data_set(each, model) for each in folders or [path]]
     else:
         feeds = [load_npz(path)]
     return [_checked(feed, model) for feed in feeds]

@@ -2,38 +2,43 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import numpy as np
-from onnx import ModelProto, ValueInfoProto, helper
+from onnx import ValueInfoProto, helper
 
-from onnxc.checking.comparing import Tolerance, compare
-from onnxc.checking.engines import Engine, RunError, Values
+from onnxc.checking.comparing import OutputError, Tolerance, compare
+from onnxc.checking.engines import Engine, RunError, onnxruntime, reference
 from onnxc.checking.loading import Feed
+from onnxc.checking.models import ModelFile
 from onnxc.ir.dtypes import DType
 from onnxc.lifting.ordering import in_order
 
-Side = tuple[Engine, ModelProto]
+Side = tuple[Engine, ModelFile]
 
 
-def first_difference(
-    source: Side, output: Side, feed: Feed, tolerance: Tolerance, folder: Path
-) -> str | None:
-    """The first source node, in the order of execution, with a result that the output has wrong."""
-    nodes = in_order(source[1].graph.node)
-    computed = {name for node in output[1].graph.node for name in node.output if name}
-    computed.update(each.name for each in output[1].graph.initializer)
+def differences(
+    source: Side, output: Side, feed: Feed, tolerance: Tolerance, precision: str
+) -> list[tuple[str, OutputError]]:
+    """The error at each source node whose result the output has too, in the order of execution."""
+    nodes, graph = in_order(source[1].proto.graph.node), output[1].proto.graph
+    computed = {name for node in graph.node for name in node.output if name}
+    computed.update(each.name for each in graph.initializer)
     shared = [name for node in nodes for name in node.output if name in computed]
     try:
-        want = _all_values(source, [ValueInfoProto(name=name) for name in shared], feed, folder)
-        got = _all_values(output, [_described(name, want[name]) for name in shared], feed, folder)
+        want = source[0](source[1].showing(ValueInfoProto(name=name) for name in shared))(feed)
+        is_typed = output[0] not in (onnxruntime, reference)
+        infos = (_described(name, want[name] if is_typed else None) for name in shared)
+        got = output[0](output[1].showing(infos))(feed)
     except RunError:
-        return None
-    for node in nodes:
-        for name in node.output:
-            if name in want and not compare(name, got.get(name), want[name], tolerance).within:
-                return f"{node.op_type} '{node.name or name}'"
-    return None
+        return []
+    return [
+        (
+            f"{node.op_type} '{node.name or name}'",
+            compare(name, got.get(name), want[name], tolerance, precision),
+        )
+        for node in nodes
+        for name in node.output
+        if name in want and name in got
+    ]
 
 
 def _described(name: str, value: object) -> ValueInfoProto:
@@ -41,12 +46,3 @@ def _described(name: str, value: object) -> ValueInfoProto:
     if isinstance(value, np.ndarray):
         return helper.make_tensor_value_info(name, DType.of(value.dtype), None)
     return ValueInfoProto(name=name)
-
-
-def _all_values(side: Side, infos: list[ValueInfoProto], feed: Feed, folder: Path) -> Values:
-    engine, model = side
-    probe = ModelProto()
-    probe.CopyFrom(model)
-    listed = {each.name for each in model.graph.output}
-    probe.graph.output.extend(each for each in infos if each.name not in listed)
-    return engine(probe, folder)(feed)

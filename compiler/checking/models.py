@@ -1,21 +1,97 @@
-"""The two models of a check, as messages. The source does not pass through the IR."""
+"""The two models of a check, as files. The source does not pass through the IR."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
+import onnx
+from onnx import (
+    AttributeProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    external_data_helper,
+    helper,
+)
 
+from onnxc import limits
+from onnxc.diagnostics import failure
 from onnxc.dialects.onnx.traits import RANDOM
+from onnxc.ir.dtypes import INT32, INT64
+from onnxc.lifting.metadata import copied
 from onnxc.lifting.ordering import nested, subgraphs
 from onnxc.lifting.reading import Source, read
 
 _SEED = 20
+_INLINE_BYTES = 2**26
+_PARAMETER_BYTES = 8 * limits.FOLDED_ELEMENTS + 64
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """A model in a folder that belongs to the check."""
+
+    path: Path
+
+    @staticmethod
+    def of(model: ModelProto, folder: Path) -> ModelFile:
+        """Saving may take the weights out of the message."""
+        path = Path(tempfile.mkdtemp(dir=folder), "model.onnx")
+        tensors = [each for each in _tensors(model) if each.HasField("raw_data")]
+        if sum(each.ByteSize() for each in tensors) > _INLINE_BYTES:
+            for each in tensors:
+                is_parameter = each.data_type in (INT32, INT64) and len(each.dims) < 2
+                if each.ByteSize() > (_PARAMETER_BYTES if is_parameter else 1024):
+                    external_data_helper.set_external_data(each, "weights")
+        with _writing_to(folder):
+            onnx.save(model, path)
+        return ModelFile(path)
+
+    @cached_property
+    def proto(self) -> ModelProto:
+        return onnx.load(self.path, load_external_data=False)
+
+    def variant(self, edit: Callable[[ModelProto], object]) -> ModelFile:
+        """An edited copy, which shares the external weights."""
+        model = copied(self.proto)
+        edit(model)
+        path = self.path.with_name(f"{os.urandom(6).hex()}.onnx")
+        with _writing_to(path.parent):
+            path.write_bytes(model.SerializeToString())
+        return ModelFile(path)
+
+    def showing(self, infos: Iterable[ValueInfoProto]) -> ModelFile:
+        """A copy that has these values as outputs too."""
+        listed = {each.name for each in self.proto.graph.output}
+        added = [each for each in infos if each.name not in listed]
+        return self.variant(lambda model: model.graph.output.extend(added))
+
+    def determined(self) -> ModelFile:
+        """The model with every choice made that it leaves to a runtime. Mostly that is itself."""
+        if not any(next(_open_choices(node), None) for node in all_nodes(self.proto)):
+            return self
+        return self.variant(_determine)
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise failure("unwritable", f"cannot write to {folder}: {error.strerror}") from None
 
 
 def source_model(source: Source) -> ModelProto:
-    """The model with all of its weights inline."""
+    """A copy of the model, with all of its weights inline."""
     model, weights = read(source)
+    model = copied(model) if model is source else model
     for proto in _tensors(model) if weights.path else ():
         if weights.is_elsewhere(proto):
             proto.raw_data = b"".join(weights.tensor(proto, proto.name).chunks())
@@ -24,23 +100,41 @@ def source_model(source: Source) -> ModelProto:
     return model
 
 
-def runnable_copy(model: ModelProto) -> ModelProto:
-    """A copy whose random operators all have a seed, and whose nodes have distinct names."""
-    copy = ModelProto()
-    copy.CopyFrom(model)
+def name_nodes_apart(model: ModelProto) -> None:
+    """onnxruntime refuses two nodes of one name."""
     names: set[str] = set()
-    for node in _nodes(copy):
-        takes_seed = node.op_type in RANDOM and (node.op_type != "Dropout" or len(node.input) > 2)
-        if takes_seed and not node.domain and all(each.name != "seed" for each in node.attribute):
-            seed = _SEED if node.op_type == "Dropout" else float(_SEED)
-            node.attribute.append(helper.make_attribute("seed", seed))
+    for node in all_nodes(model):
         while node.name and node.name in names:
             node.name += "'"
         names.add(node.name)
-    return copy
 
 
-def _nodes(model: ModelProto) -> Iterator[NodeProto]:
+def _open_choices(node: NodeProto) -> Iterator[AttributeProto]:
+    """The attributes that would settle them."""
+    given = {each.name: each for each in node.attribute}
+    takes_seed = node.op_type in RANDOM and (node.op_type != "Dropout" or len(node.input) > 2)
+    if takes_seed and not node.domain and "seed" not in given:
+        yield helper.make_attribute("seed", _SEED if node.op_type == "Dropout" else float(_SEED))
+    if node.op_type == "TopK" and "sorted" in given and not given["sorted"].i:
+        yield helper.make_attribute("sorted", 1)
+    if rounds_at_will(node):
+        yield helper.make_attribute("accuracy_level", 0)
+
+
+def rounds_at_will(node: NodeProto) -> bool:
+    """Whether it permits onnxruntime to compute in a coarser type than its operands'."""
+    return any(each.name == "accuracy_level" and each.i > 1 for each in node.attribute)
+
+
+def _determine(model: ModelProto) -> None:
+    for node in all_nodes(model):
+        for choice in list(_open_choices(node)):
+            others = [each for each in node.attribute if each.name != choice.name]
+            del node.attribute[:]
+            node.attribute.extend([*others, choice])
+
+
+def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
     yield from nested(model.graph.node)
     for function in model.functions:
         yield from nested(function.node)
@@ -48,7 +142,7 @@ def _nodes(model: ModelProto) -> Iterator[NodeProto]:
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:
     yield from model.graph.initializer
-    for node in _nodes(model):
+    for node in all_nodes(model):
         yield from (each.t for each in node.attribute if each.type == AttributeProto.TENSOR)
         for graph in subgraphs(node):
             yield from graph.initializer

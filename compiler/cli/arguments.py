@@ -10,9 +10,11 @@ from pathlib import Path
 
 from onnxc import __version__
 
+CHECK_OPTIONS = ("inputs", "rtol", "atol", "check_with", "precision", "keep_failed")
 _EXIT_STATUS = """exit status:
   0  written            1  cannot be read, compiled or written    2  wrong usage
-  3  the check failed   4  the check could not run"""
+  3  the check failed   4  the check could not run, or under --strict left too much untested
+  5  a fault of onnxc itself"""
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -21,8 +23,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     targets = arguments.target_opset, arguments.runtime, arguments.target_file, arguments.ir_version
     if all(each is None for each in targets):
         parser.error("give --target-opset, --runtime, --target-file or --ir-version")
-    check_options = arguments.inputs, arguments.rtol, arguments.atol, arguments.check_with
-    arguments.check |= any(each is not None for each in check_options)
+    arguments.check |= any(getattr(arguments, name) is not None for name in CHECK_OPTIONS)
     if arguments.report == "-" and arguments.emit == "ir" and arguments.output is None:
         parser.error("--report - and --emit ir would share standard output")
     return arguments
@@ -102,10 +103,27 @@ def _parser() -> argparse.ArgumentParser:
 
     flag = parser.add_argument_group("check").add_argument
     flag("--check", action="store_true", help="run source and output, and compare them")
-    flag("--inputs", type=Path, metavar="PATH", help="an .npz file or a test_data_set folder")
+    flag(
+        "--inputs",
+        type=Path,
+        metavar="PATH",
+        help="an .npz file, a test_data_set folder, or a folder of either",
+    )
     flag("--rtol", type=_tolerance, metavar="X", help="relative tolerance")
     flag("--atol", type=_tolerance, metavar="X", help="absolute tolerance")
     flag("--check-with", metavar="COMMAND", help="run the output as COMMAND MODEL IN.npz OUT.npz")
+    flag(
+        "--check-precision",
+        dest="precision",
+        choices=("float32", "float16", "bfloat16"),
+        help="tolerances for hardware that computes in this type",
+    )
+    flag(
+        "--keep-failed",
+        type=Path,
+        metavar="FOLDER",
+        help="keep a model that fails, with its inputs",
+    )
     return parser
 
 

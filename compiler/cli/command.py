@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path
 
-from onnxc import api, progress
+from onnxc import __version__, progress
+from onnxc.cli.arguments import CHECK_OPTIONS
 from onnxc.cli.summary import dry_run_lines, summary_lines
-from onnxc.compilation import Compilation, lowest_opset
+from onnxc.compilation import Compilation, lift_module, lowest_opset
 from onnxc.diagnostics import CompileError, OptionError, failure, plain
 from onnxc.ir.graph import Module
-from onnxc.lowering.writing import write_text
+from onnxc.lowering.writing import data_path_of, same_file, write_text
 from onnxc.options import Options
 from onnxc.pipeline import pass_named
-from onnxc.report import Report
+from onnxc.report import Report, is_report_or_nothing
 
-WRITTEN, FAILED, USAGE, MISMATCH, NOT_CHECKED = range(5)
-_STATUS = {"refused": FAILED, "usage": USAGE, "mismatch": MISMATCH, "not-checked": NOT_CHECKED}
+WRITTEN, FAILED, USAGE, MISMATCH, NOT_CHECKED, INTERNAL_ERROR = range(6)
+_STATUS = {
+    "refused": FAILED,
+    "usage": USAGE,
+    "mismatch": MISMATCH,
+    "not-checked": NOT_CHECKED,
+    "internal-error": INTERNAL_ERROR,
+}
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".txt", ".pb")
 
 
@@ -33,15 +41,25 @@ def run(arguments: Namespace) -> int:
     except OptionError as error:
         report.fail("usage", failure("usage", str(error)).diagnostics)
         _say(f"error: {plain(str(error))}")
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        report.fail("internal-error", (found := _internal_error(error)).diagnostics)
+        _say(str(found))
     try:
-        if arguments.report == "-":
-            print(report.json())
-        elif arguments.report is not None and not command.report_would_overwrite():
-            write_text(report.json() + "\n", Path(arguments.report))
+        command.write_report()
     except CompileError as error:
         _say(str(error))
         return FAILED
     return _STATUS.get(report.status, WRITTEN)
+
+
+def _internal_error(error: Exception) -> CompileError:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{Path(place.filename).name}, line {place.lineno}"
+    message = f"internal error: {type(error).__name__}: {error} ({where}, onnxc {__version__})"
+    help = "this is a fault of onnxc; please report it, with this message and the command"
+    return failure("internal-error", message, help)
 
 
 class _Command:
@@ -54,19 +72,22 @@ class _Command:
         self.progress: progress.Progress = (
             progress.on_terminal if shows_progress else progress.silent
         )
-        self.files = [arguments.model, arguments.output, arguments.target_file, arguments.inputs]
+        self.inputs = _files_in(arguments.inputs)
+        self.read = [arguments.model, *self.options.files, *self.inputs]
+        self.written = (
+            [arguments.output, data_path_of(arguments.output)] if arguments.output else []
+        )
 
     def run(self) -> None:
         arguments, report = self.arguments, self.report
         for name in arguments.print_after:
             pass_named(name)
-        module = api.lift(arguments.model)
-        self.files += module.data_files
+        module = lift_module(arguments.model)
+        self.read += module.data_files
         if self.report_would_overwrite():
             raise OptionError(f"the report would overwrite {arguments.report}")
         report.read(module)
         compilation = Compilation.of(module, self.options, self.print_after, arguments.explain)
-        result = api.Result(compilation)
         report.compiled(compilation)
         if arguments.explain is not None:
             _say("\n".join(compilation.context.explanation))
@@ -74,31 +95,25 @@ class _Command:
             report.lowest_opset = lowest_opset(arguments.model, self.options)
             self.tell(*dry_run_lines(report))
         compilation.raise_errors()
-        self.tell(*(str(each) for each in result.diagnostics if each.severity == "warning"))
-        if (arguments.check and not self.check(result)) or arguments.dry_run:
+        self.tell(*(str(each) for each in compilation.diagnostics if each.severity == "warning"))
+        if (arguments.check and not self.check(compilation)) or arguments.dry_run:
             return
         if arguments.emit == "ir":
             self.emit_ir(module)
             return
-        path = arguments.output or _default_output(arguments.model, result.opset)
-        self.files.append(path)
-        compilation.save(path, None, self.progress)
+        path = arguments.output or _default_output(arguments.model, compilation.target.opset)
+        self.will_write(path)
+        compilation.save(path, None, self.progress, self.inputs)
         report.written(path)
         self.tell(*summary_lines(report))
 
-    def check(self, result: api.Result) -> bool:
-        from onnxc.checking.check import run_check
+    def check(self, compilation: Compilation) -> bool:
+        from onnxc.checking.check import CheckOptions, run_check
 
         arguments = self.arguments
-        tolerance = arguments.rtol, arguments.atol
-        outcome = run_check(
-            arguments.model,
-            result,
-            arguments.inputs,
-            tolerance,
-            arguments.check_with,
-            self.progress,
-        )
+        given = {name: getattr(arguments, name) for name in CHECK_OPTIONS}
+        options = CheckOptions(**given, strict=arguments.strict)
+        outcome = run_check(arguments.model, compilation, options, self.progress)
         self.report.checked(outcome)
         if outcome.passed:
             self.tell(str(outcome))
@@ -110,7 +125,7 @@ class _Command:
         path = self.arguments.output
         if path is None:
             print(module, flush=True)
-        elif _is_among(path, [self.arguments.model, *module.data_files]):
+        elif _is_among(path, self.read):
             raise OptionError(f"the IR's text would overwrite {path}")
         else:
             write_text(f"{module}\n", path)
@@ -125,11 +140,32 @@ class _Command:
 
     def report_would_overwrite(self) -> bool:
         name = self.arguments.report
-        return name not in (None, "-") and _is_among(Path(name), self.files)
+        return name not in (None, "-") and _is_among(Path(name), self.read + self.written)
+
+    def write_report(self) -> None:
+        name = self.arguments.report
+        if name == "-":
+            print(self.report.json())
+        elif name is not None and not self.report_would_overwrite():
+            # A source that could not be read may have weights in any file.
+            if self.report.source is None and not is_report_or_nothing(Path(name)):
+                raise failure(
+                    "unwritable", f"{name} is no report, and may hold the source's weights"
+                )
+            write_text(self.report.json() + "\n", Path(name))
+
+    def will_write(self, path: Path) -> None:
+        self.written += [path, data_path_of(path)]
+        if self.report_would_overwrite():
+            raise OptionError(f"the report would overwrite {self.arguments.report}")
 
 
-def _is_among(path: Path, others: list[Path | None]) -> bool:
-    return path.resolve() in (each.resolve() for each in others if each)
+def _is_among(path: Path, others: list[Path]) -> bool:
+    return any(same_file(path, each) for each in others)
+
+
+def _files_in(path: Path | None) -> list[Path]:
+    return [] if path is None else [path, *path.rglob("*")] if path.is_dir() else [path]
 
 
 def _default_output(source: Path, opset: int) -> Path:

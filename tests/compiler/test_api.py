@@ -4,10 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 import onnxc
 from harness import parse, weighty
+from onnxc.ir.tensors import OpenFile
 
 RELEASED_PASSES = (
     "type-inference scalar-promotion comparison-legalization opset-downgrade clean-up".split()
@@ -93,3 +96,47 @@ def test_an_older_ir_version_takes_away_the_types_that_came_later():
         f = Cast<to=1>(w)  y = Add(x, f) }"""
     model = onnxc.compile(parse(text), 21, ir_version=8).model
     assert (model.ir_version, [each.data_type for each in model.graph.initializer]) == (8, [1])
+
+
+def test_the_first_compiles_of_a_process_may_come_from_many_threads():
+    program = """
+import sys, onnxc
+from concurrent.futures import ThreadPoolExecutor
+sys.setswitchinterval(1e-5)
+def compiled(_):
+    return onnxc.compile(sys.argv[1], 8).model.SerializeToString()
+print(len({*ThreadPoolExecutor(8).map(compiled, range(8)), compiled(0)}))"""
+    example = Path(__file__).parents[2] / "docs/example.onnxtxt"
+    assert subprocess.check_output([sys.executable, "-c", program, example], text=True) == "1\n"
+
+
+def test_a_dry_run_closes_the_files_of_each_try(tmp_path, monkeypatch):
+    onnx.save(parse(BLOCKED), tmp_path / "m.onnx")
+    files, start = [], OpenFile.__init__
+    monkeypatch.setattr(OpenFile, "__init__", lambda *a: files.append(a[0]) or start(*a))
+    assert onnxc.compile(tmp_path / "m.onnx", 13, dry_run=True).lowest_opset == 20
+    assert len(files) > 10 and sum(not each.stream.closed for each in files) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[N,3] x) => (float[N,3] y) <int64 a = {1}> { y = CumSum(x, a) }",
+        "(float[4] x, float[1] u) => (float[4] y) <int64[1,1] i = {2}> { y = ScatterND(x, i, u) }",
+        "(float[N,3] x) => (float[N,3] y) { y = Trilu(x) }",
+    ],
+)
+def test_numpy_may_default_to_int32_as_it_did_on_windows(monkeypatch, text):
+    def narrow(make):
+        def made(data, *arguments, **options):
+            array = make(data, *arguments, **options)
+            is_told = hasattr(data, "dtype") or "dtype" in options or np.int64 in arguments
+            fits = array.dtype == np.int64 and (array == array.astype(np.int32)).all()
+            return array.astype(np.int32) if fits and not is_told else array
+
+        return made
+
+    right = onnxc.compile(parse(text), 8).model
+    for name in ("arange", "array", "asarray"):
+        monkeypatch.setattr(np, name, narrow(getattr(np, name)))
+    assert onnxc.compile(parse(text), 8).model == right

@@ -4,6 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -143,3 +144,46 @@ def test_progress_shows_only_on_a_terminal(onnxc_, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     assert onnxc_("big.onnx --target-opset 9 --check") == 0
     assert "checking" in onnxc_.err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "-o out.onnx --external-data --report out.onnx.data",
+        "--external-data --report big.opset9.onnx.data",
+        "--target-file t.toml -o t.toml",
+        "--target-file t.toml --emit ir -o t.toml",
+        "--inputs in.npz -o in.npz",
+    ],
+)
+def test_no_file_of_the_run_replaces_another(onnxc_, line):
+    Path("t.toml").write_text("opset = 9")
+    np.savez("in.npz", x=np.ones((1, 64)))
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert onnxc_(f"big.onnx --target-opset 9 {line}") in (1, 2)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_report_spares_the_weights_of_a_source_that_cannot_be_read(onnxc_):
+    model = weighty()
+    model.ir_version = 99
+    onnx.save(model, "new.onnx", save_as_external_data=True, location="weights")
+    before = Path("weights").read_bytes()
+    assert onnxc_("new.onnx --target-opset 9 --report weights") == 1
+    assert Path("weights").read_bytes() == before
+    assert [onnxc_("new.onnx --target-opset 9 --report r.json") for _ in range(2)] == [1, 1]
+    assert "is no report" not in onnxc_.err
+
+
+def test_an_internal_error_is_one_message_with_its_own_status(onnxc_, monkeypatch):
+    monkeypatch.setattr("onnxc.compilation.emit", lambda *_, **__: {}["lost"])
+    assert onnxc_("big.onnx --target-opset 9 --report -") == 5
+    assert onnxc_.err.startswith("error: internal error: KeyError") and "report it" in onnxc_.err
+    assert json.loads(onnxc_.out)["status"] == "internal-error"
+
+
+def test_strict_does_not_take_a_check_that_tested_nothing(onnxc_):
+    onnx.save(parse("(float[N] x) => (float[N] y) { y = Sub(x, x) }"), "zero.onnx")
+    assert onnxc_("zero.onnx --target-opset 9 --check --strict") == 4
+    assert onnxc_("zero.onnx --target-opset 9 --check") == 0
+    assert "'y' was constant" in onnxc_.err

@@ -1,4 +1,5 @@
 import errno
+import threading
 import tracemalloc
 from pathlib import Path
 
@@ -142,4 +143,68 @@ def test_more_weight_files_than_stay_open(tmp_path):
     assert run(result.model, {"v0": np.zeros(256, "f")})[0][0] == sum(range(120))
     (tmp_path / "w0").replace(tmp_path / "w119")
     with pytest.raises(onnxc.CompileError, match="w119 was changed"):
+        result.save(tmp_path / "out.onnx")
+
+
+def test_a_list_that_inference_reads_stays_inline(tmp_path):
+    parts = ", ".join(f"p{n}" for n in range(130))
+    model = parse(f"(float[130] x) => (float[1] p129) {{ {parts} = Split(x, sizes) }}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(130, np.int64), "sizes"))
+    onnxc.compile(model, 13).save(tmp_path / "out.onnx", external_data=True)
+    assert run(tmp_path / "out.onnx", {"x": np.arange(130, dtype="f")})[0] == [129]
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_file_that_is_replaced_keeps_its_mode(tmp_path, external):
+    result = onnxc.compile(weighty(), 9, external_data=external)
+    result.save(tmp_path / "out.onnx")
+    for each in tmp_path.iterdir():
+        each.chmod(0o640)
+    result.save(tmp_path / "out.onnx")
+    assert {each.stat().st_mode & 0o777 for each in tmp_path.iterdir()} == {0o640}
+
+
+def test_two_saves_to_one_name_do_not_mix(tmp_path, monkeypatch):
+    """The first save dawdles between its two files, and the second tries to pass it."""
+    first, second = (onnxc.compile(weighty(columns=n), 9, external_data=True) for n in (32, 64))
+    other, replace = (
+        threading.Thread(target=second.save, args=[tmp_path / "out.onnx"]),
+        Path.replace,
+    )
+
+    def dawdling(draft, path):
+        replace(draft, path)
+        if other.ident is None:
+            other.start()
+            other.join(0.3)
+
+    monkeypatch.setattr(Path, "replace", dawdling)
+    first.save(tmp_path / "out.onnx")
+    other.join()
+    assert_right(tmp_path / "out.onnx")
+
+
+def test_the_source_is_closed_where_an_open_file_cannot_be_replaced(tmp_path, monkeypatch):
+    result, replace = onnxc.compile(path := source(tmp_path), 9), Path.replace
+
+    def as_on_windows(draft, path):
+        if not all(each.stream.closed for each in result.compilation.module.files):
+            raise PermissionError(errno.EACCES, "Access is denied")
+        replace(draft, path)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    result.save(path)
+    assert_right(path)
+
+
+@pytest.mark.parametrize("dtype", [onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE])
+def test_weights_in_a_list_of_floats_stay_in_their_file(tmp_path, dtype):
+    name, data = onnx.TensorProto.DataType.Name(dtype).lower(), noise(2**18).astype("f")
+    model = parse(f"({name}[N] x) => ({name}[N] y) {{ y = Add(x, w) }}")
+    model.graph.initializer.append(onnx.helper.make_tensor("w", dtype, data.shape, data.tolist()))
+    onnx.save(model, tmp_path / "m.onnx")
+    result = onnxc.compile(tmp_path / "m.onnx", 13)
+    assert_same(onnx.numpy_helper.to_array(result.model.graph.initializer[0]).astype("f"), data)
+    (tmp_path / "m.onnx").write_bytes(b"")
+    with pytest.raises(onnxc.CompileError, match="cut short"):
         result.save(tmp_path / "out.onnx")

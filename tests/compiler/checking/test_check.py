@@ -47,7 +47,8 @@ def test_integers_are_valid_as_indices_masks_and_lengths():
     feeds = []
     outcome = checked(text, 9, check_with=lambda path, feed: feeds.append(feed) or run(path, feed))
     assert outcome.passed
-    assert set(feeds[1]["ids"].flat) == {0, 1, 2} and set(feeds[1]["attention_mask"].flat) == {0, 1}
+    assert set(feeds[1]["ids"].flat) == set(range(-3, 3))
+    assert set(feeds[1]["attention_mask"].flat) == {0, 1}
 
 
 def test_random_operators_get_the_same_seed():

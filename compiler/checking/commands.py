@@ -1,0 +1,104 @@
+"""Runs a model on the user's own runtime, through a command or a function."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from onnxc.checking.engines import (
+    Engine,
+    NoKernelError,
+    RunError,
+    Runner,
+    Values,
+    failures,
+    fitted,
+    named_outputs,
+)
+from onnxc.checking.loading import Feed, load_npz, save_npz
+from onnxc.checking.models import ModelFile
+from onnxc.diagnostics import OptionError
+
+CheckWith: TypeAlias = str | Callable[[Path, Feed], Mapping[str, Any] | Sequence[Any]]
+
+_SHOWN_LINES, _LINE_LENGTH = 4, 300
+_TROUBLE = re.compile(r"error|exception|fail|fatal|support|cannot|can't|invalid|unknown", re.I)
+# What shells and interpreters say of a program that never got as far as the model.
+_NOT_STARTED = re.compile(
+    r"^(ModuleNotFound|Import|Syntax|Indentation)Error|can't open file|No module named", re.M
+)
+_NOT_FOUND = (126, 127, 9009)
+
+
+def own_runtime(check_with: CheckWith) -> Engine:
+    function = _command(check_with) if isinstance(check_with, str) else check_with
+
+    def engine(model: ModelFile) -> Runner:
+        def run(feed: Feed) -> Values:
+            with failures():
+                return named_outputs(model.proto, function(model.path, fitted(feed, model.proto)))
+
+        return run
+
+    return engine
+
+
+def words_of(command: str, windows: bool) -> list[str]:
+    """As a shell would split it. On Windows a backslash is part of a path, and escapes nothing."""
+    try:
+        words = shlex.split(command.replace("\\", "\\\\") if windows else command)
+    except ValueError as error:
+        raise OptionError(f"cannot split the command {command!r}: {error}") from None
+    if not words:
+        raise OptionError("the command to check with is empty")
+    return words
+
+
+def _command(command: str) -> Callable[[Path, Feed], Values]:
+    words = words_of(command, os.name == "nt")
+
+    def run(model: Path, feed: Feed) -> Values:
+        inputs, outputs = model.with_name("inputs.npz"), model.with_name("outputs.npz")
+        save_npz(inputs, feed)
+        outputs.unlink(missing_ok=True)
+        try:
+            done = subprocess.run(
+                [*words, model, inputs, outputs], capture_output=True, text=True, errors="replace"
+            )
+        except OSError as error:
+            raise NoKernelError(f"cannot start '{words[0]}': {error.strerror}") from None
+        cause = _cause(f"{done.stdout}\n{done.stderr}")
+        if done.returncode in _NOT_FOUND or (done.returncode and _NOT_STARTED.search(done.stderr)):
+            raise NoKernelError(f"'{words[0]}' did not get as far as the model: {cause}")
+        if done.returncode:
+            raise RunError(f"'{words[0]}' {_ending(done.returncode)}{f': {cause}' * bool(cause)}")
+        try:
+            return load_npz(outputs)
+        except OptionError as error:
+            raise NoKernelError(f"'{words[0]}' left no outputs: {cause or error}") from None
+
+    return run
+
+
+def _ending(status: int) -> str:
+    """A shell gives 128 more than the signal that killed its program."""
+    with suppress(ValueError):
+        name = signal.Signals(-status if status < 0 else status - 128).name
+        return f"was killed by {name}"
+    return f"ended with status {status}"
+
+
+def _cause(output: str) -> str:
+    """Whole lines: the first that speak of trouble, often far from the end, and the last."""
+    lines = [" ".join(each.split()) for each in output.splitlines() if each.strip()]
+    telling = [n for n, each in enumerate(lines) if _TROUBLE.search(each)]
+    chosen = sorted({*telling[:_SHOWN_LINES], *telling[-1:], *range(len(lines))[-1:]})
+    return " | ".join(textwrap.shorten(lines[n], _LINE_LENGTH, placeholder=" ...") for n in chosen)

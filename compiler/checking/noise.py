@@ -1,0 +1,93 @@
+"""How far the source's own results move when nothing but its rounding changes."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from onnxc.checking.engines import Engine, RunError, Runner, Values, onnxruntime
+from onnxc.checking.loading import Feed
+from onnxc.checking.models import ModelFile
+from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16
+from onnxc.lifting.metadata import copied
+from onnxc.target.names import dtype_named
+
+_NUDGES = (1, 1, 2, 4, 8)
+"""In units of the last place. Inside a model, reordered sums move a value by several."""
+_TRANSFORMS = {"DFT": (0,), "STFT": (0, 2)}
+"""With the positions of their real operands."""
+
+
+class Noise:
+    def __init__(self, engine: Engine, model: ModelFile, run: Runner, precision: str) -> None:
+        self.engine, self.model, self.run, self.precision = engine, model, run, precision
+        self.random = np.random.default_rng(0)
+
+    def results(self, feed: Feed) -> list[Values]:
+        """With the last bits of the inputs or of the weights changed, and with the optimizer."""
+        trials: list[tuple[Runner, Feed]] = [(each, feed) for each in self._other_runners]
+        if any(map(_is_real, feed.values())):
+            trials += [
+                (self.run, {name: self._nudged(data, units) for name, data in feed.items()})
+                for units in _NUDGES
+            ]
+        found = []
+        for run, each in trials:
+            with suppress(RunError):
+                found.append(run(each))
+        return found
+
+    @cached_property
+    def _other_runners(self) -> list[Runner]:
+        runners = []
+        with suppress(RunError):
+            runners.append(self.engine(self.model.variant(self._nudge_weights)))
+            if self.engine is onnxruntime:
+                runners.append(onnxruntime(self.model, optimize=True))
+            if any(each.op_type in _TRANSFORMS for each in self.model.proto.graph.node):
+                runners.append(self.engine(self.model.variant(_transform_doubles)))
+        return runners
+
+    def _nudge_weights(self, model: ModelProto) -> None:
+        """For a model of tokens they are the only floats. Biases and scales are enough."""
+        for each in model.graph.initializer:
+            is_inline = each.data_location != TensorProto.EXTERNAL
+            if each.data_type in (FLOAT, FLOAT16) and len(each.dims) == 1 and each.dims[0] > 8:
+                data = numpy_helper.to_array(each, "" if is_inline else str(self.model.path.parent))
+                each.CopyFrom(numpy_helper.from_array(self._nudged(data, 1), each.name))
+
+    def _nudged(self, data: Any, units: int) -> Any:
+        """Whole numbers stay: they may be masks, codes or counts, and were never rounded."""
+        if not _is_real(data):
+            return data
+        unit = max(np.finfo(data.dtype).eps, ml_dtypes.finfo(dtype_named(self.precision).numpy).eps)
+        factor = 1 + float(unit) * units * self.random.integers(-1, 2, data.shape)
+        return np.where(data == np.rint(data), data, data * factor).astype(data.dtype)
+
+
+def _transform_doubles(model: ModelProto) -> None:
+    """onnxruntime's angles for a long transform are off in the same way for every input."""
+    nodes: list[NodeProto] = []
+    for node in map(copied, model.graph.node):
+        if node.op_type not in _TRANSFORMS:
+            nodes.append(node)
+            continue
+        signal, result = node.input[0], node.output[0]
+        for n in (n for n in _TRANSFORMS[node.op_type] if any(node.input[n : n + 1])):
+            nodes.append(
+                helper.make_node("Cast", [node.input[n]], [f"{result}/{n}"], to=int(DOUBLE))
+            )
+            node.input[n] = f"{result}/{n}"
+        node.output[0] = f"{result}/wide"
+        nodes += [node, helper.make_node("CastLike", [node.output[0], signal], [result])]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+
+
+def _is_real(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and data.dtype.kind == "f" and data.dtype.itemsize > 1

@@ -1,0 +1,131 @@
+"""The source, made ready to give the right results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto, ValueInfoProto
+
+from onnxc import api
+from onnxc.checking.engines import Engine, NoKernelError, RunError, Runner, onnxruntime, reference
+from onnxc.checking.generating import Generator, Row
+from onnxc.checking.hints import hints_for
+from onnxc.checking.loading import Feed, Inputs, given_feeds, required_inputs
+from onnxc.checking.models import (
+    ModelFile,
+    all_nodes,
+    name_nodes_apart,
+    rounds_at_will,
+    source_model,
+)
+from onnxc.compilation import Compilation
+from onnxc.diagnostics import CompileError
+from onnxc.dialects.onnx.opsets import OLDEST_TARGET
+from onnxc.dialects.onnx.traits import MOVES
+from onnxc.ir.dtypes import DType
+from onnxc.lifting.metadata import copied
+from onnxc.lifting.reading import Source
+from onnxc.options import Options
+
+_FILLS = {"Constant", "ConstantOfShape"}
+
+
+@dataclass
+class Oracle:
+    engine: Engine
+    model: ModelFile
+    notes: list[str]
+    """What stands in for what."""
+
+    @cached_property
+    def run(self) -> Runner:
+        return self.engine(self.model)
+
+    def rows(self, given: list[Feed] | None, output: ModelProto, options: Options) -> list[Row]:
+        """Feeds that the source accepts, with its results."""
+        if given:
+            return [(feed, self.run(feed)) for feed in given]
+        infos = _inputs_for_both(self.model.proto, output)
+        is_valid = self._stays_finite if options.assume_finite else lambda _: True
+        return Generator(infos, hints_for(self.model), self.run, is_valid).rows()
+
+    def _stays_finite(self, feed: Feed) -> bool:
+        values = self._run_showing_everything(feed).values()
+        arrays = (each for each in values if isinstance(each, np.ndarray))
+        return all(np.isfinite(each).all() for each in arrays if each.dtype.kind == "f")
+
+    @cached_property
+    def _run_showing_everything(self) -> Runner:
+        computing = (n for n in self.model.proto.graph.node if n.op_type not in MOVES | _FILLS)
+        names = [name for node in computing for name in node.output if name]
+        return self.engine(self.model.showing(ValueInfoProto(name=name) for name in names))
+
+
+def find_oracle(
+    source: Source,
+    compilation: Compilation | None,
+    output: ModelProto,
+    inputs: Inputs | None,
+    folder: Path,
+) -> tuple[Oracle, list[Row]]:
+    """The first way to run the source that works, and its results. Or raises RunError."""
+    given = None if inputs is None else given_feeds(inputs, output)
+    options = compilation.context.options if compilation else Options()
+    complaints = []
+    for oracle in _candidates(source, compilation, folder):
+        try:
+            oracle.run  # noqa: B018  (Load it.)
+        except RunError as error:
+            complaints.append(error)
+            continue
+        try:
+            return oracle, oracle.rows(given, output, options)
+        except NoKernelError as error:
+            complaints.append(error)
+    raise complaints[0]
+
+
+def _candidates(source: Source, compilation: Compilation | None, folder: Path) -> Iterator[Oracle]:
+    model = source_model(source)
+    del model.graph.value_info[:]  # It may be stale, which onnxruntime would hold against it.
+    notes = []
+    if any(map(rounds_at_will, all_nodes(model))):
+        notes.append("accuracy_level only permits rounding, so the source ran at full accuracy")
+    yield Oracle(onnxruntime, file := _stored(model, folder), notes)
+    if compilation and (repaired := _repaired(source, compilation)):
+        notes = [*notes, "the source needs repair, so this compares with it as repaired"]
+        yield Oracle(onnxruntime, file := _stored(repaired, folder), notes)
+    yield Oracle(
+        reference, file, [*notes, "onnxruntime cannot run the source, so ONNX's reference ran it"]
+    )
+
+
+def _stored(model: ModelProto, folder: Path) -> ModelFile:
+    name_nodes_apart(model)
+    return ModelFile.of(model, folder).determined()
+
+
+def _repaired(source: Source, compilation: Compilation) -> ModelProto | None:
+    """The source as valid ONNX, at its own opset if it can be."""
+    own = max(compilation.module.opsets.get("", 0), OLDEST_TARGET)
+    if any(each.kind == "repair" for each in compilation.diagnostics):
+        for opset in dict.fromkeys((own, max(own, compilation.target.opset))):
+            with suppress(CompileError):
+                return api.compile(source, opset).model
+    return None
+
+
+def _inputs_for_both(source: ModelProto, output: ModelProto) -> list[ValueInfoProto]:
+    """The output's inputs. Where one changed its type, the one of the two that holds less."""
+    theirs = {each.name: DType(each.type.tensor_type.elem_type) for each in source.graph.input}
+    infos = [copied(each) for each in required_inputs(output)]
+    for info in infos:
+        ours, other = DType(info.type.tensor_type.elem_type), theirs.get(info.name)
+        if ours and other and (ours.holds(other) or (other.is_integral and ours.is_float)):
+            info.type.tensor_type.elem_type = other
+    return infos

@@ -1,0 +1,49 @@
+"""What a check found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from onnxc.checking.comparing import OutputError
+from onnxc.diagnostics import plain
+
+Status = Literal["passed", "mismatch", "not-run", "inconclusive"]
+_HEADLINES = {
+    "passed": "check passed",
+    "mismatch": "error: the check failed",
+    "not-run": "error: the check could not run",
+    "inconclusive": "error: the check left too much untested",
+}
+
+
+@dataclass
+class Check:
+    """The outcome of a check. `outputs` holds each output's largest error over all runs."""
+
+    status: Status = "not-run"
+    runs: list[dict[str, list[int]]] = field(default_factory=list)
+    outputs: list[OutputError] = field(default_factory=list)
+    first_difference: str | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """What it could not test. Each is among the notes too."""
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "passed"
+
+    def warn(self, warning: str) -> None:
+        self.warnings.append(warning)
+        self.notes.append(f"warning: {warning}")
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        count = f", on {len(self.runs)} set{'s' * (len(self.runs) > 1)} of inputs" * bool(self.runs)
+        details = [*map(str, self.outputs), *self.notes]
+        if self.first_difference:
+            details.append(f"the first source node whose value differs is {self.first_difference}")
+        lines = [_HEADLINES[self.status] + count, *(f"  {line}" for line in details)]
+        return "\n".join(map(plain, lines))

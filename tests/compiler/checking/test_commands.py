@@ -1,0 +1,75 @@
+import shlex
+import sys
+
+import numpy as np
+import pytest
+
+import onnxc
+from harness import assert_same, noise, parse, run, weighty
+from onnxc.checking.commands import words_of
+
+MODEL = "(float[2] b, float[2] a) => (float[2] y) { y = Sub(b, a) }"
+
+
+@pytest.fixture
+def checked(tmp_path):
+    def with_script(script, **options):
+        (tmp_path / "run.py").write_text(f"import os, sys, numpy as np\n{script}")
+        command = shlex.join([sys.executable, str(tmp_path / "run.py")])
+        return onnxc.check(
+            parse(MODEL), onnxc.compile(parse(MODEL), 13), check_with=command, **options
+        )
+
+    return with_script
+
+
+def test_inputs_come_in_the_order_of_the_graph(checked):
+    script = "np.savez(sys.argv[3], np.subtract(*np.load(sys.argv[2]).values()))"
+    assert checked(script, inputs={"a": [1, 2], "b": [5, 9]}).passed
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "said"),
+    [
+        (
+            "print('Not support Sub'); sys.exit('freed\\n' * 200)",
+            "mismatch",
+            ": Not support Sub | freed",
+        ),
+        ("os.abort()", "mismatch", "was killed by SIGABRT"),
+        ("import no_such_runtime", "not-run", "No module named 'no_such_runtime'"),
+    ],
+)
+def test_a_failure_is_told_with_its_cause(checked, script, status, said):
+    outcome = checked(script)
+    assert outcome.status == status and said in str(outcome)
+
+
+def test_a_failed_model_is_kept_with_its_inputs(checked, tmp_path):
+    kept = tmp_path / "kept"
+    assert checked("sys.exit(1)", keep_failed=kept).status == "mismatch"
+    got = run(kept / "model.onnx", dict(np.load(kept / "inputs.npz")))
+    assert_same(got[0], np.load(kept / "expected.npz")["y"])
+
+
+def test_a_windows_path_keeps_its_backslashes():
+    command = r'"C:\Program Files\python.exe" tools\run.py'
+    assert words_of(command, windows=True) == [r"C:\Program Files\python.exe", r"tools\run.py"]
+
+
+def test_the_files_are_checked_as_they_will_be_saved():
+    seen = []
+    result = onnxc.compile(weighty(), 13, external_data=True)
+
+    def runtime(path, feed):
+        seen.append(path.with_name(f"{path.name}.data").exists())
+        return run(path, feed)
+
+    assert onnxc.check(weighty(), result, check_with=runtime).passed and all(seen)
+
+
+def test_a_folder_of_inputs(tmp_path):
+    for rows in (1, 4):
+        np.savez(tmp_path / f"{rows}.npz", x=noise(rows, 64))
+    outcome = onnxc.check(weighty(), onnxc.compile(weighty(), 13), inputs=tmp_path)
+    assert outcome.runs == [{"x": [1, 64]}, {"x": [4, 64]}]
