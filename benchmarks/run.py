@@ -110,7 +110,10 @@ def outputs_of(model: Path, targets: list[int]) -> Iterable[Output | None]:
     import onnxruntime
 
     import onnxc
-    from onnxc.checking.generating import generated_feeds
+    from onnxc.checking.generating import Generator
+    from onnxc.checking.hints import hints_for
+    from onnxc.checking.loading import required_inputs
+    from onnxc.checking.models import ModelFile
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
@@ -120,7 +123,11 @@ def outputs_of(model: Path, targets: list[int]) -> Iterable[Output | None]:
     if (stored := model.with_name("feeds_1.npz")).exists():
         feed = dict(np.load(stored))
     else:
-        feed = generated_feeds(proto, lambda f: dict(enumerate(source.run(None, f))))[-1][0]
+        infos, hints = required_inputs(proto), hints_for(ModelFile(model))
+        rows = Generator(
+            infos, hints, lambda f: dict(enumerate(source.run(None, f))), lambda _: True
+        ).rows()
+        feed = rows[-1][0]
 
     def measured(out: Path) -> Output:
         ours = onnxruntime.InferenceSession(out, options)

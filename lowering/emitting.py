@@ -16,6 +16,7 @@ from onnxc import limits
 from onnxc.ir.dims import new_size
 from onnxc.ir.dtypes import INT32, INT64, STRING, DType
 from onnxc.ir.graph import Module, Op, Region, Value
+from onnxc.ir.parameters import declared_type
 from onnxc.ir.protos import read_type, write_attribute, write_tensor, write_type
 from onnxc.ir.schemas import Trait
 from onnxc.ir.tensors import Tensor
@@ -124,7 +125,8 @@ class _Emitter:
         for protos, values in ((graph.input, region.inputs), (graph.output, region.results)):
             for value in values:
                 info = protos.add(name=self.names[value])
-                if value.declared and _still_holds(value):
+                is_vaguer = value.shape is None and declared_type(value).key == value.type.key
+                if value.declared and (_still_holds(value) or (is_vaguer and value.dtype)):
                     info.type.CopyFrom(value.declared.type)
                 elif element_dtype(value.type):
                     info.type.CopyFrom(write_type(value.type))

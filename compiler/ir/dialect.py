@@ -104,6 +104,10 @@ class Dialect(ABC):
         """The value of a parameter that is left out, where the schema lists no default."""
         return None
 
+    def disputes_shape(self, op: Op) -> bool:
+        """Whether checkers expect another shape of its result than runtimes give."""
+        return False
+
     def form_fault(self, op: Op) -> str | None:
         """Why an operator that fits its schema would be rejected all the same."""
         return None

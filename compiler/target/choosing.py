@@ -11,7 +11,7 @@ from onnxc.diagnostics import OptionError
 from onnxc.dialects.onnx.opsets import ML, NEWEST_OPSET, OLDEST_TARGET, release_of
 from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, INT32, INT64
 from onnxc.options import Options, listed
-from onnxc.target.constraints import FoldedShapes
+from onnxc.target.constraints import AgreedShapes, FoldedShapes
 from onnxc.target.consumer import Consumer
 from onnxc.target.features import UNLESS_FINITE
 from onnxc.target.files import current_onnxruntime, read_target_file, runtime_named
@@ -54,7 +54,7 @@ def choose_target(options: Options, source_opsets: Mapping[str, int]) -> Target:
         tuple(consumers),
         frozenset(map(operator_named, listed(options.without))),
         types,
-        (FoldedShapes(),) if fixes_shapes(options, consumers) else (),
+        (FoldedShapes(), AgreedShapes()) if fixes_shapes(options, consumers) else (),
         UNLESS_FINITE if options.assume_finite else (),
     )
 

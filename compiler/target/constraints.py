@@ -103,3 +103,14 @@ class FoldedShapes:
         result, is_fixed = op.results[0], all(value.const for value in op.operands)
         is_known = result.const or (is_fixed and result.static_shape)
         return "fixed operands, which are to be folded" if is_known else None
+
+
+@dataclass(frozen=True)
+class AgreedShapes:
+    """Once shapes are fixed they are written into the model, and a checker must accept them."""
+
+    name: ClassVar[str] = "disputed-shape"
+
+    def fault(self, op: Op) -> str | None:
+        is_disputed = op.schema is not None and op.schema.dialect.disputes_shape(op)
+        return "a shape on which ONNX's checker and onnxruntime disagree" if is_disputed else None

@@ -233,3 +233,26 @@ def test_a_loop_carries_the_type_that_it_started_with():
     text = """(float16[1] x, float[1] k) => (float16[1] y) <int64 n = {2}, bool t = {1}> { y = Loop(n, t, x)
         <body = b (int64 i, bool c, float16[1] p) => (bool d, float16[1] r) { d = Identity(c)  r = Mul(p, k) }> }"""
     check(text, {"x": [3], "k": [2]}, targets=[17], want=[[[12]]])
+
+
+@pytest.mark.parametrize(
+    ("node", "rule"),
+    [
+        (
+            "MaxPool<kernel_shape=[1], strides=[3], ceil_mode=1>(x)",
+            "pooling.last_window_as_padding",
+        ),
+        ("Slice(x, m, e, m, m)", "slicing.open_ends_in_the_right_direction"),
+    ],
+)
+@needs_current_kernels
+def test_a_fixed_shape_is_one_that_the_checker_accepts(node, rule):
+    text = f"(float[1,1,N] x) => (float[1,1,M] y) <int64[1] m = {{-1}}, int64[1] e = {{{MAX}}}> {{ y = {node} }}"
+    check(text, {"x": noise(1, 1, 5)}, opset=13, targets=[13], dims={"N": 5}, rule=rule)
+
+
+def test_only_an_elementwise_operator_passes_nan_by(target):
+    text = "(float[2,2] x) => (float[2,2] y) { y = Transpose(x) }"
+    assert "with 'nan'" in refusal(
+        text, 13, target_file=target('operators.Transpose.avoid = ["nan"]')
+    )

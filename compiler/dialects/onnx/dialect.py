@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from onnxc.dialects.onnx import shapes as shape_files
+from onnxc.dialects.onnx.baseline import baseline_types
 from onnxc.dialects.onnx.bounds import propagate_bounds
 from onnxc.dialects.onnx.control_flow import region_types
 from onnxc.dialects.onnx.elements import propagate_elements
@@ -18,7 +20,7 @@ from onnxc.ir.dtypes import BOOL, FLOAT, INT32, INT64, STRING, DType
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Op
 from onnxc.ir.shapes import shape_functions
-from onnxc.ir.types import TensorType, Type
+from onnxc.ir.types import TensorType, Type, shapes_conflict
 
 
 class OnnxDialect(StandardDialect):
@@ -57,11 +59,19 @@ class OnnxDialect(StandardDialect):
     def implied(self, op: Op, name: str) -> tuple[Any, ...] | None:
         return implied_parameter(op, name)
 
+    def disputes_shape(self, op: Op) -> bool:
+        may_differ = op.attr("ceil_mode") or (op.kind == "Slice" and op.input("steps"))
+        with suppress(MalformedError):
+            return bool(may_differ) and shapes_conflict(baseline_types(op)[0], op.results[0].type)
+        return False
+
     def form_fault(self, op: Op) -> str | None:
         if op.kind == "Range" and any(value.shape for value in op.operands):
             return "Range takes scalars"
         if op.kind == "OneHot" and op.is_from_rule and not _is_usual_one_hot(op):
             return "runtimes have OneHot only for a few combinations of types"
+        if op.kind == "CenterCropPad" and op.is_from_rule and op.operands[1].dtype is INT32:
+            return "the function that runtimes run for CenterCropPad takes only int64"
         if op.kind == "STFT" and len(op.operands[0].shape or ()) == 2:
             return "STFT takes a signal of rank 3"
         if op.kind == "Pad" and (axes := op.input("axes")) and axes.const and axes.dtype is INT32:

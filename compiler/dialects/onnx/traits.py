@@ -46,6 +46,13 @@ BROADCASTING = COMPARISONS | _kinds("""
     Sub Sum Where Xor
 """)
 
+ELEMENTWISE = _kinds("""
+    Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu Erf Exp Expm1
+    Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu
+    Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu
+""")
+"""Each element of the result depends on the same element of the first operand, and on scalars."""
+
 REDUCTIONS = _kinds("""
     ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
     ReduceSum ReduceSumSquare

@@ -19,6 +19,7 @@ from onnxc.passes.rewriting import (
     lowers,
     raises,
     require,
+    works_around,
 )
 
 REVIEWED = (
@@ -97,6 +98,11 @@ def undilated_average(op: Match, b: Builder) -> Revision:
     require(not _skips_elements(op))
     rounding = _without_ceil_mode(op) if op.attrs["count_include_pad"] else {}
     return op.revised(None, **_agreed_windows(op) | rounding, **_without_dilations(op))
+
+
+@works_around("disputed-shape", kinds="AveragePool LpPool MaxPool")
+def last_window_as_padding(op: Match, b: Builder) -> list[Expr]:
+    return op.again_multi(op.output_count, *op.inputs, **_without_ceil_mode(op))
 
 
 @lowers("AveragePool", 10)

@@ -19,6 +19,7 @@ from onnxc.passes.rewriting import (
     lowers,
     raises,
     require,
+    works_around,
 )
 
 REVIEWED = keeps_meaning("Slice", 11, 13)
@@ -61,6 +62,15 @@ def along_every_axis(op: Match, b: Builder) -> Expr:
     steps = None if steps is None else per_axis(steps, axes, x.rank, 1)
     starts, ends = per_axis(starts, axes, x.rank, 0), per_axis(ends, axes, x.rank, INT64.limits[1])
     return b.Slice(x, starts, ends, list(range(x.rank)), steps)
+
+
+@works_around("disputed-shape", kinds="Slice")
+def open_ends_in_the_right_direction(op: Match, b: Builder) -> Expr:
+    x, starts, ends, axes, steps = op.operands
+    assert ends is not None and steps is not None
+    pairs = zip(ends.ints("its ends"), steps.ints("its steps"))
+    listed = [ends.dtype.limits[0] if end in OPEN_ENDS and step < 0 else end for end, step in pairs]
+    return op.again(x, starts, b.constant(listed, ends.dtype), axes, steps)
 
 
 def _is_open(end: Expr) -> Expr:

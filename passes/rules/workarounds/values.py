@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxc import limits
 from onnxc.dialects.onnx.evaluation import folded
-from onnxc.dialects.onnx.traits import REDUCTIONS
+from onnxc.dialects.onnx.traits import ELEMENTWISE, REDUCTIONS
 from onnxc.ir.dtypes import STRING
 from onnxc.passes.formulas.special_values import is_ordered
 from onnxc.passes.rewriting import Builder, Expr, Match, require, works_around
@@ -52,8 +52,7 @@ def folded_whatever_its_size(op: Match, b: Builder) -> list[Expr | None]:
 
 
 def _is_elementwise(op: Match) -> bool:
-    """On its first operand alone: Clip's limits do not count."""
-    return len(op.inputs) == 1 and "axis" not in op.attrs and op.result.type == op.inputs[0].type
+    return op.kind in ELEMENTWISE and op.result.dtype is op.dtype
 
 
 @works_around("nan")
