@@ -58,10 +58,10 @@ def widened(match: Match, b: Builder) -> list[Expr | None]:
         value and _retyped(value, chosen.get(op.schema.output(index).variable))
         for index, value in enumerate(op.outputs)
     ]
-    wide = op.like(inputs, outputs)
+    wide = Op(op.schema, inputs, outputs, op.attrs, op.origin, promises=op.promises)
     propagate_bounds(wide)  # Those of the narrow result hold only after it has wrapped around.
-    require(target.accepts(wide))
-    b.place(wide)
+    require(target.accepts(wide))  # In types that a rule chose, though it keeps the node's name.
+    b.place(op.like(inputs, outputs))
     pairs = zip(op.outputs, outputs)
     return [old and new and _cast_back(op, Expr(b, new), old.dtype) for old, new in pairs]
 
