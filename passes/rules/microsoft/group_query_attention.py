@@ -11,13 +11,7 @@ from typing import NamedTuple
 
 from onnxc.ir import dims
 from onnxc.ir.dtypes import FLOAT, INT32, INT64
-from onnxc.passes.formulas.head_attention import (
-    MASKED_SCORES,
-    WEIGHTS,
-    attend,
-    heads_first,
-    parts,
-)
+from onnxc.passes.formulas.head_attention import MASKED_SCORES, WEIGHTS, attend, heads_first, parts
 from onnxc.passes.formulas.heads import head_count
 from onnxc.passes.rewriting import Builder, Expr, MalformedError, Match, decomposes, require
 
