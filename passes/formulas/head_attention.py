@@ -16,6 +16,8 @@ MASKED_SCORES, WEIGHTS = 2, 3
 
 def heads_first(x: Expr, heads: int) -> Expr:
     """From [batch, length, heads * size] to [batch, heads, length, size]."""
+    if x.value.shape is None:
+        x = x.reshape(*map(x.dim, range(3)))
     return split_heads(x, heads).transpose(0, 2, 1, 3)
 
 

@@ -7,13 +7,21 @@ layer's cache, so that a model holds them once.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from onnxc.ir import dims
-from onnxc.ir.dtypes import FLOAT, INT32, INT64
+from onnxc.ir.dtypes import FLOAT, INT64
 from onnxc.passes.formulas.head_attention import MASKED_SCORES, WEIGHTS, attend, heads_first, parts
 from onnxc.passes.formulas.heads import head_count
-from onnxc.passes.rewriting import Builder, Expr, MalformedError, Match, decomposes, require
+from onnxc.passes.rewriting import (
+    Builder,
+    Decline,
+    Expr,
+    MalformedError,
+    Match,
+    decomposes,
+    require,
+)
 
 _STAGES = {1: MASKED_SCORES, 2: WEIGHTS}
 
@@ -47,7 +55,7 @@ def _positions(op: Match, step: _Step) -> Expr:
     b, query, given = op.b, op.inputs[0], op.optional("position_ids")
     offsets = b.iota(query.dim(1))
     if given is not None:
-        places = b.positions(query, 2) * step.continues
+        places = (b.iota(query.dim(0)).unsqueeze(1) * query.dim(1) + offsets) * step.continues
         return given.flatten().take(places) + offsets * (1 - step.continues)
     if op.optional("query_seqlens") is not None:  # The padding may run past the tables.
         return b.Min(step.starts + offsets, step.ends - 1)
@@ -101,8 +109,10 @@ def _width(op: Match, step: _Step, past: Expr) -> Expr:
     if past.dim(2).is_const:
         return op.b.Max(past.dim(2), step.total)
     # onnxruntime lets a sample exceed the total, if the cache has room.
-    longest = op.b.ReduceMax(op.inputs[1].flatten(), keepdims=0).cast(INT64) + 1
-    return op.b.Max(longest, step.total).within(0, INT32.limits[1] + 1)
+    b, last = op.b, op.inputs[1]
+    width = b.Max(b.ReduceMax(last.flatten(), keepdims=0).cast(INT64) + 1, step.total)
+    in_every_layer = dims.derived(("keys", last.value, step.total.elements))
+    return b.iota(width).shaped((in_every_layer,)).dim(0)
 
 
 def _sources(op: Match, step: _Step, past: Expr, new: Expr, width: Expr) -> Expr:
@@ -216,3 +226,8 @@ def gathered_cache(op: Match, b: Builder) -> list[Expr | None]:
     if scores is not None:
         scores = b.Where(visible, scores.take(b.iota(width), 3), 0)
     return [result, *presents, scores]
+
+
+@decomposes("com.microsoft.SparseAttention")
+def no_sparse_blocks(op: Match, b: Builder) -> NoReturn:
+    raise Decline("it runs only if its past and present are one buffer, which no graph can say")

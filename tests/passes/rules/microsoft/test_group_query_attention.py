@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx import helper
 
 import onnxc
 from harness import check, codes, noise, operators, parse, refusal, run, typed
@@ -110,6 +111,13 @@ def test_a_bias_that_hides_every_visible_key(low, attrs):
     agrees(text(inputs, attrs), feed(inputs, 3, 0, 3, [3], bias=bias))
 
 
+def test_the_rank_of_the_query_need_not_be_known():
+    inputs = ROTARY + ",ids"
+    model = parse(text(inputs, "do_rotary=1").replace("(qkv,", "(hidden,"))
+    model.graph.node.insert(0, helper.make_node("Squeeze", ["qkv"], ["hidden"]))
+    agrees(model, feed(inputs, *STEPS[0]))
+
+
 def test_without_a_cache():
     inputs = "qkv,,,,,last,total,cos,sin"
     agrees(text(inputs, "do_rotary=1"), feed(inputs, 3, 0, 3, [3, 2]))
@@ -169,6 +177,7 @@ def test_layers_share_their_masks_and_positions():
     one, three = compiled(1), compiled(3)
     for kind in ("Cast", "Less", "Range", "Where"):
         assert one.count(kind) == three.count(kind)
+    assert three.count("Shape") == one.count("Shape") + 2  # One for the size of each cache.
 
 
 def test_chunks_with_a_count_of_real_queries():
@@ -212,3 +221,9 @@ def test_norms_come_before_the_rotation():
 )
 def test_refusals(attrs, reason):
     assert reason in refusal(text(PLAIN, attrs), 17, without="com.microsoft")
+
+
+def test_sparse_attention_is_refused():
+    model = text("q,k,v,pk,pv,last", "sparse_block_size=16").replace("GroupQuery", "Sparse")
+    model = model.replace("last) }", "last,last,last,last) }")
+    assert "past and present are one buffer" in refusal(model, 17, without="com.microsoft")
