@@ -65,7 +65,10 @@ class FileRange(NamedTuple):
 
 @final
 class Tensor:
-    """A constant: an array, its raw bytes, a range of a file, or a function that computes it."""
+    """A constant: an array, its raw bytes, a range of a file, or a function that computes it.
+
+    Given another tensor, it has that one's bytes, whatever their type and shape are there.
+    """
 
     __slots__ = ("__weakref__", "_data", "dtype", "shape")
 
@@ -73,7 +76,7 @@ class Tensor:
         self,
         dtype: DType,
         shape: tuple[int, ...],
-        data: Array | bytes | FileRange | Callable[[], Array],
+        data: Array | bytes | FileRange | Tensor | Callable[[], Array],
     ) -> None:
         self.dtype, self.shape, self._data = dtype, shape, data
 
@@ -104,9 +107,14 @@ class Tensor:
             return data
         if callable(data):
             return data()
+        if isinstance(data, Tensor):
+            data = b"".join(data.chunks())
         raw = data if isinstance(data, bytes) else data.file.read(data.offset, data.length)
         octets = np.frombuffer(raw, np.uint8)
-        if (bits := self.dtype.bits) < 8:
+        if (bits := self.dtype.bits) in (2, 4):  # This needs no byte for each bit.
+            fields = [octets >> shift & (2**bits - 1) for shift in range(0, 8, bits)]
+            octets = np.stack(fields, axis=1).ravel()[: self.size]
+        elif bits < 8:
             stream = np.unpackbits(octets, count=self.size * bits, bitorder="little")
             octets = np.packbits(stream.reshape(-1, bits), axis=1, bitorder="little")
         return octets.view(self.dtype.numpy).reshape(self.shape)
@@ -119,6 +127,8 @@ class Tensor:
                 yield data.file.read(data.offset + start, min(_CHUNK, data.length - start))
         elif isinstance(data, bytes):
             yield data
+        elif isinstance(data, Tensor):
+            yield from data.chunks()
         elif (bits := self.dtype.bits) < 8:
             octets = self.array().reshape(-1, 1).view(np.uint8)
             stream = np.unpackbits(octets, axis=1, count=bits, bitorder="little")
