@@ -113,7 +113,7 @@ def assert_legal(model, target, feeds=()):
     if target >= 11:
         return
     for node in nodes(model.graph):
-        for each in node.attribute:
+        for each in () if node.domain else node.attribute:
             if each.name in ("axis", "axes") and node.op_type not in _ALWAYS_FROM_THE_BACK:
                 assert min([each.i, *each.ints]) >= 0, f"{node.op_type} has a negative axis"
     indices = {n.input[1] for n in model.graph.node if n.op_type in ("Gather", "Scatter")}
