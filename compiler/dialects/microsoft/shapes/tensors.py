@@ -1,0 +1,101 @@
+"""Shapes of the general tensor operators, and of those that ONNX once had as experiments."""
+
+from __future__ import annotations
+
+from onnxc.dialects.onnx.dialect import ONNX
+from onnxc.ir.dims import new_size, quotient
+from onnxc.ir.graph import Op
+from onnxc.ir.parameters import Unknown, entries, normalized_axis, shape_of
+from onnxc.ir.shapes import Shapes, shapes, unknown_sizes, with_axis
+from onnxc.ir.types import Shape, TensorType
+
+
+@shapes("Affine", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh")
+@shapes("com.microsoft.GatedAdd", "com.microsoft.Inverse", "com.microsoft.SampleOp")
+@shapes("com.microsoft.ScaledSiLU", "com.microsoft.Trilu")
+def _like_the_input(op: Op) -> Shapes:
+    return [op.operands[0].shape]
+
+
+def _at_rank(op: Op, position: int, rank: int) -> Shape:
+    """The shape of an input that the kernel takes only at this rank."""
+    shape = op.operands[position].shape
+    if shape is not None and len(shape) != rank:
+        raise Unknown
+    return shape or unknown_sizes(rank)
+
+
+@shapes("Crop")
+def _crop(op: Op) -> Shapes:
+    (batch, channels, height, width), border = _at_rank(op, 0, 4), op.attr("border") or ()
+    if len(border) != 4:
+        raise Unknown
+    left, top, right, bottom = border
+    return [(batch, channels, *(op.attr("scale") or (height - top - bottom, width - left - right)))]
+
+
+@shapes("DynamicSlice")
+def _slice(op: Op) -> Shapes:
+    return ONNX.shapes["Slice"](op)
+
+
+@shapes("com.microsoft.CDist")
+def _distances(op: Op) -> Shapes:
+    return [(_at_rank(op, 0, 2)[0], _at_rank(op, 1, 2)[0])]
+
+
+@shapes("com.microsoft.CropAndResize")
+def _crop_and_resize(op: Op) -> Shapes:
+    size = op.operands[3]
+    sizes = entries(size) if size.const else unknown_sizes(2)
+    return [(_at_rank(op, 1, 2)[0], _at_rank(op, 0, 4)[1], *sizes)]
+
+
+@shapes("com.microsoft.ExpandDims")
+def _expand_dims(op: Op) -> Shapes:
+    shape, axes = shape_of(op.inputs[0]), entries(op.inputs[1])
+    if len(axes) != 1 or not isinstance(axes[0], int):
+        return [unknown_sizes(len(shape) + 1)]
+    axis = normalized_axis(axes[0], len(shape) + 1)
+    return [(*shape[:axis], 1, *shape[axis:])]
+
+
+@shapes("com.microsoft.GatherND")
+def _gather_nd(op: Op) -> Shapes:
+    data, indices = map(shape_of, op.inputs)
+    if not indices or not isinstance(depth := indices[-1], int):
+        raise Unknown
+    return [(*indices[:-1], *data[depth:])]
+
+
+@shapes("com.microsoft.GridSample")
+def _grid_sample(op: Op) -> Shapes:
+    return [TensorType(op.operands[0].dtype, (*_at_rank(op, 0, 4)[:2], *_at_rank(op, 1, 4)[1:3]))]
+
+
+@shapes("com.microsoft.Pad")
+def _pad(op: Op) -> Shapes:
+    shape, pads = shape_of(op.inputs[0]), op.operands[1]
+    if not pads.const or len(amounts := entries(pads)) != 2 * len(shape):
+        return [unknown_sizes(len(shape))]
+    return [tuple(map(sum, zip(shape, amounts, amounts[len(shape) :])))]
+
+
+@shapes("com.microsoft.Range")
+def _range(op: Op) -> Shapes:
+    return [(new_size(),)]
+
+
+@shapes("com.microsoft.UnfoldTensor")
+def _unfold(op: Op) -> Shapes:
+    shape, size, step = shape_of(op.inputs[0]), op.attr("size"), op.attr("step")
+    if step < 1:
+        raise Unknown
+    axis = normalized_axis(op.attr("dim"), len(shape))
+    return [(*with_axis(shape, axis, quotient(shape[axis] - size, step) + 1), size)]
+
+
+@shapes("com.microsoft.Unique")
+def _unique(op: Op) -> Shapes:
+    distinct = (new_size(),)
+    return [distinct, _at_rank(op, 0, 1), distinct]

@@ -1,0 +1,163 @@
+"""MoE and QMoE: each token passes through the few two-layer networks that its router picks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from onnxc.ir.dtypes import FLOAT, UINT8
+from onnxc.passes.formulas.fused_activations import silu
+from onnxc.passes.formulas.matrices import transposed
+from onnxc.passes.formulas.routing import among_the_best
+from onnxc.passes.formulas.searching import true_positions
+from onnxc.passes.rewriting import Builder, Decline, Expr, Match, decomposes, require
+
+Pick: TypeAlias = Callable[[Expr], Expr]
+"""Takes the wanted experts out of a tensor that has all of them along its first axis."""
+
+_QUANTIZED = "com.microsoft.QMoE"
+_KINDS = f"com.microsoft.MoE {_QUANTIZED}"
+_NEGLIGIBLE = 1e-8
+"""QMoE leaves out an expert whose share is no greater."""
+
+
+def _require_a_cpu_form(op: Match) -> None:
+    """What only other providers compute has nothing to be checked against."""
+    assert op.raw.schema
+    for name in op.raw.schema.positions:
+        is_foreign = name.startswith("fc3") or name.endswith(("_act_scale", "_act_block_scale"))
+        if is_foreign and op.optional(name) is not None:
+            raise Decline(f"onnxruntime's CPU kernel does not compute it with {name}")
+    for name in ("use_sparse_mixer", "swiglu_limit_after_activation"):
+        require(not op.attrs[name], f"onnxruntime's CPU kernel does not compute it with {name}")
+    if op.attrs["activation_type"] == "swiglu":
+        reason = "onnxruntime's CPU kernel has SwiGLU only interleaved, with swiglu_fusion=1"
+        require(op.attrs["swiglu_fusion"] == 1, reason)
+    else:
+        require(not op.attrs["swiglu_fusion"], "it has a swiglu_fusion, and no SwiGLU")
+
+
+def _shares(op: Match) -> Expr:
+    """How much each expert adds to each token, as [tokens, experts]. Most shares are zero.
+
+    `router_probs` holds logits. QMoE takes their softmax over the chosen experts alone.
+    """
+    b, logits, given = op.b, op.inputs[1].at_least_float(), op.optional("router_weights")
+    is_quantized = op.kind == _QUANTIZED
+    chosen = among_the_best(logits, op.attrs["k"], last_wins=True)
+    shares = b.Where(chosen, b.Softmax(logits) if given is None else given.at_least_float(), 0)
+    if op.attrs["normalize_routing_weights"] == 1 or (is_quantized and given is None):
+        total = shares.sum(1, keepdims=True)
+        shares = shares / total if given is None else b.Where(abs(total) > 0, shares / total, 0)
+    return b.Where(shares > (_NEGLIGIBLE if is_quantized else 0), shares, 0)
+
+
+def _unpacked(octets: Expr, count: Expr, bits: int) -> Expr:
+    """The first `count` codes in each row of bytes. The low bits come first."""
+    return octets if bits == 8 else octets.b.Unpack(octets, count, bits=bits, axis=octets.rank - 1)
+
+
+def _dequantized(op: Match, layer: str, pick: Pick, depth: Expr) -> Expr:
+    """A layer's weights, in rows of `depth`. Each row has one scale, or one for each block."""
+    b, block = op.b, op.attrs["block_size"]
+    bits = op.attrs[f"{layer}_expert_weight_bits"] or op.attrs["expert_weight_bits"]
+    octets, scales, zeros = (
+        None if (each := op.optional(f"{layer}_{name}")) is None else pick(each)
+        for name in ("experts_weights", "scales", "zero_points")
+    )
+    require(op.attrs["quant_type"] == "int", f"its weights are {op.attrs['quant_type']}")
+    require(op.attrs["weights_prepacked"] != 1, "its weights are laid out for one provider")
+    require(bits in (2, 3, 4, 8), f"its weights have {bits} bits")
+    require(scales is not None, f"it has no {layer}_scales")
+    assert octets is not None and scales is not None
+    require(octets.dtype is UINT8, f"its weights are {octets.dtype}")
+
+    count = b.product(scales.dims[:2])
+    codes = _unpacked(octets.reshape(count, b.product(octets.dims) / count), depth, bits)
+    if zeros is None:
+        zeros = b.full(scales.dims, 2 ** (bits - 1), UINT8)
+    else:
+        require(zeros.rank == scales.rank, "its zero points and its scales differ in rank")
+        zeros = _unpacked(zeros, scales.dim(-1), bits)
+    scales = scales.cast(FLOAT)
+    if scales.rank == 2:
+        return b.DequantizeLinear(codes, scales.flatten(), zeros.flatten(), axis=0)
+    require(block, "it has scales for blocks, and no block_size")
+    scales, zeros = (each.reshape(count, each.dim(2)) for each in (scales, zeros))
+    return b.DequantizeLinear(codes, scales, zeros, axis=1, block_size=block)
+
+
+def _layer(op: Match, layer: str, pick: Pick, columns: Expr) -> Expr:
+    """Older models declare the weights as [experts, in, out], but all store them [out, in]."""
+    b, depth = op.b, columns.dim(-2)
+    stored, bias = (op.optional(f"{layer}_experts_{name}") for name in ("weights", "bias"))
+    assert stored is not None
+    stored = pick(stored)
+    weights = _dequantized(op, layer, pick, depth) if op.kind == _QUANTIZED else stored
+    count = stored.dim(0)
+    weights = weights.reshape(count, b.product(weights.dims) / (count * depth), depth)
+    y = b.MatMul(weights.at_least_float(), columns)
+    return y if bias is None else y + pick(bias).at_least_float().unsqueeze(2)
+
+
+def _activated(op: Match, x: Expr) -> Expr:
+    b, name = op.b, op.attrs["activation_type"]
+    match name:
+        case "identity":
+            return x
+        case "relu":
+            return b.Relu(x)
+        case "gelu":
+            return b.Gelu(x, approximate="tanh")
+        case "silu":
+            return silu(x)
+        case "swiglu":
+            gate, linear = x.slice(1, 0, step=2), x.slice(1, 1, step=2)
+            if (limit := op.attrs["swiglu_limit"]) is not None:
+                gate, linear = b.Min(gate, limit), b.Clip(linear, -limit, limit)
+            swish = gate * b.Sigmoid(gate * op.attrs["activation_alpha"])
+            return swish * (linear + op.attrs["activation_beta"])
+    raise Decline(f"onnxruntime's CPU kernel has no activation '{name}'")
+
+
+def _answers(op: Match, tokens: Expr, pick: Pick) -> Expr:
+    """What the picked experts make of the tokens, as [experts, tokens, hidden].
+
+    The tokens become columns, so that no weight has to be transposed.
+    """
+    inner = _activated(op, _layer(op, "fc1", pick, transposed(tokens)))
+    return transposed(_layer(op, "fc2", pick, inner))
+
+
+def _tokens(op: Match) -> Expr:
+    x = op.inputs[0].at_least_float()
+    return x.reshape(op.b.product(x.dims[:-1]), x.dim(-1))
+
+
+@decomposes(_KINDS)
+def expert_by_expert(op: Match, b: Builder) -> Expr:
+    """Loops over the experts that have tokens. No other's weights are read, or dequantized."""
+    require(op.target.has("Loop") and op.target.has("NonZero"))
+    _require_a_cpu_form(op)
+    tokens, shares = _tokens(op), _shares(op)
+    busy = true_positions(shares.sum(0) > 0)
+
+    def add_one(step: Expr, total: Expr) -> list[Expr]:
+        expert = busy.take(step)
+        share = shares.take(expert, 1)
+        rows = true_positions(share > 0).within(0)
+        answers = _answers(op, tokens.take(rows), lambda each: each.take(expert.unsqueeze(0)))
+        sums = total.take(rows) + answers.squeeze(0) * share.take(rows).unsqueeze(1)
+        return [b.ScatterND(total, rows.unsqueeze(1), sums).shaped(total.shape)]
+
+    (total,) = b.loop(busy.dim(0), [b.full(tokens.dims, 0, tokens.dtype)], add_one)
+    return total.reshape(*op.inputs[0].dims).cast(op.dtype)
+
+
+@decomposes(_KINDS)
+def all_experts_at_once(op: Match, b: Builder) -> Expr:
+    """Every expert sees every token. What one without a share makes of it may not be finite."""
+    _require_a_cpu_form(op)
+    shares = transposed(_shares(op)).unsqueeze(2)
+    parts = b.Where(shares > 0, _answers(op, _tokens(op), lambda each: each) * shares, 0)
+    return parts.sum(0).reshape(*op.inputs[0].dims).cast(op.dtype)
