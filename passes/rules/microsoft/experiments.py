@@ -13,12 +13,12 @@ def affine(op: Match, b: Builder) -> Expr:
 
 @decomposes("Scale")
 def scaled(op: Match, b: Builder) -> Expr:
-    return op.inputs[0] * op.attrs["scale"]
+    return b.Mul(op.inputs[0], op.attrs["scale"])
 
 
 @decomposes("ImageScaler")
 def scaled_and_shifted(op: Match, b: Builder) -> Expr:
-    y, bias = op.inputs[0] * op.attrs["scale"], op.attrs["bias"]
+    y, bias = b.Mul(op.inputs[0], op.attrs["scale"]), op.attrs["bias"]
     return y + b.constant(bias, op.dtype).along(1, 4) if bias else y
 
 
@@ -30,7 +30,7 @@ def scaled_activation(op: Match, b: Builder) -> Expr:
 @decomposes("Crop")
 def inside_the_border(op: Match, b: Builder) -> Expr:
     """Its `scale` is the height and the width to keep, and overrides the far borders."""
-    (x,), border, size = op.inputs, op.attrs["border"] or (), op.attrs["scale"] or ()
+    (x,), border, size = op.inputs, list(op.attrs["border"] or ()), op.attrs["scale"] or ()
     require(
         len(border) == 4 and len(size) in (0, 2), "it needs four borders, and two sizes or none"
     )

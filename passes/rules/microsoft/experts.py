@@ -24,8 +24,12 @@ _NEGLIGIBLE = 1e-8
 def _require_a_cpu_form(op: Match) -> None:
     """What only other providers compute has nothing to be checked against."""
     assert op.raw.schema
+    if op.kind == _QUANTIZED:
+        format = op.attrs["quant_type"]
+        require(format == "int", f"its weights are {format}, and onnxc reads only integers")
+        require(op.attrs["weights_prepacked"] != 1, "its weights are laid out for one provider")
     for name in op.raw.schema.positions:
-        is_foreign = name.startswith("fc3") or name.endswith(("_act_scale", "_act_block_scale"))
+        is_foreign = name.startswith("fc3") or name.endswith("_scale")
         if is_foreign and op.optional(name) is not None:
             raise Decline(f"onnxruntime's CPU kernel does not compute it with {name}")
     for name in ("use_sparse_mixer", "swiglu_limit_after_activation"):
@@ -65,8 +69,6 @@ def _dequantized(op: Match, layer: str, pick: Pick, depth: Expr) -> Expr:
         None if (each := op.optional(f"{layer}_{name}")) is None else pick(each)
         for name in ("experts_weights", "scales", "zero_points")
     )
-    require(op.attrs["quant_type"] == "int", f"its weights are {op.attrs['quant_type']}")
-    require(op.attrs["weights_prepacked"] != 1, "its weights are laid out for one provider")
     require(bits in (2, 3, 4, 8), f"its weights have {bits} bits")
     require(scales is not None, f"it has no {layer}_scales")
     assert octets is not None and scales is not None
@@ -83,6 +85,9 @@ def _dequantized(op: Match, layer: str, pick: Pick, depth: Expr) -> Expr:
     if scales.rank == 2:
         return b.DequantizeLinear(codes, scales.flatten(), zeros.flatten(), axis=0)
     require(block, "it has scales for blocks, and no block_size")
+    if bits in (2, 8):
+        error = "it computes in float, and onnxruntime's CPU kernel with activations of 8 bits"
+        op.approximate("float-activations", error)
     scales, zeros = (each.reshape(count, each.dim(2)) for each in (scales, zeros))
     return b.DequantizeLinear(codes, scales, zeros, axis=1, block_size=block)
 
@@ -115,8 +120,8 @@ def _activated(op: Match, x: Expr) -> Expr:
             gate, linear = x.slice(1, 0, step=2), x.slice(1, 1, step=2)
             if (limit := op.attrs["swiglu_limit"]) is not None:
                 gate, linear = b.Min(gate, limit), b.Clip(linear, -limit, limit)
-            swish = gate * b.Sigmoid(gate * op.attrs["activation_alpha"])
-            return swish * (linear + op.attrs["activation_beta"])
+            alpha, beta = (float(op.attrs[f"activation_{each}"]) for each in ("alpha", "beta"))
+            return gate * b.Sigmoid(gate * alpha) * (linear + beta)
     raise Decline(f"onnxruntime's CPU kernel has no activation '{name}'")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from onnxc.ir.shapes import unknown_sizes
 from onnxc.passes.formulas.fused_activations import PARAMETERS, activated
 from onnxc.passes.formulas.matrices import transposed
 from onnxc.passes.formulas.windows import is_same_padded, plus_bias
@@ -42,8 +43,9 @@ def cropped_conv_transpose(op: Match, b: Builder) -> Expr:
     attrs = op.raw.attrs | {"auto_pad": None}
     if pads.is_const and pads.bounds[0] >= 0:
         return b.ConvTranspose(*op.inputs, bias, pads=pads.ints(""), **attrs)
-    whole = b.ConvTranspose(*op.inputs, **attrs)
-    before, after = pads.slice(0, 0, whole.rank - 2), pads.slice(0, whole.rank - 2)
+    rank = op.inputs[0].rank
+    whole = b.ConvTranspose(*op.inputs, **attrs).shaped(unknown_sizes(rank))
+    before, after = pads.slice(0, 0, rank - 2), pads.slice(0, rank - 2)
     return plus_bias(b.Pad(whole, -b.vector(0, 0, before, 0, 0, after)), bias)
 
 
@@ -68,7 +70,8 @@ def _factor(op: Match, x: Expr, side: str) -> Expr:
 def scaled_product(op: Match, b: Builder) -> Expr:
     """A product may overflow a narrow float before it is scaled, and not after."""
     left, right = (_factor(op, x, side) for x, side in zip(op.inputs, "AB"))
-    if (alpha := op.attrs["alpha"]) == 1:
+    alpha: float = op.attrs["alpha"]
+    if alpha == 1:
         return b.MatMul(left, right)
     return (b.MatMul(left.at_least_float(), right.at_least_float()) * alpha).cast(op.dtype)
 

@@ -81,8 +81,9 @@ def norm_of_each_branch(op: Match, b: Builder) -> Expr:
 @decomposes("com.microsoft.HyperConnectionPreMix")
 def sum_of_the_branches(op: Match, b: Builder) -> Expr:
     branches = _branches(op)
+    scale: float = op.attrs["reduction_scale"]
     total = (branches * _gates(op.inputs[1], branches)).sum(branches.rank - 2)
-    return (total * op.attrs["reduction_scale"]).cast(op.dtype)
+    return (total * scale).cast(op.dtype)
 
 
 @decomposes("com.microsoft.HyperConnectionPostMix")

@@ -12,7 +12,7 @@ def _shifted(x: Expr, bits: int) -> Expr:
 
 def _rotated(x: Expr, bits: int) -> Expr:
     """To the left. The two parts have no bit in common, so they can be added."""
-    return x * 2**bits + _shifted(x, 32 - bits)
+    return x * (1 << bits) + _shifted(x, 32 - bits)
 
 
 def _words(x: Expr) -> list[Expr]:

@@ -47,9 +47,10 @@ def ids(g, shape, count):
 @recipe("com.microsoft.EmbedLayerNormalization")
 def embed_norm(g, kind):
     shape, width, has_segments = g.between(1, 3, 2), g.between(1, 4), g.chance()
-    segments, table = (ids(g, shape, 2), weight(g, 2, width)) if has_segments else (None, None)
-    inputs = [ids(g, shape, 5), segments, weight(g, 5, width), weight(g, 3, width), table]
-    inputs += [weight(g, width), weight(g, width), ids(g, shape, 2) if g.chance() else None]
+    sizes = [5, width], [3, width], [2, width], [width], [width]
+    tables = [g.constant(g.data(np.float32, size, tame=True)) for size in sizes]
+    segments, tables[2] = (ids(g, shape, 2), tables[2]) if has_segments else (None, None)
+    inputs = [ids(g, shape, 5), segments, *tables, ids(g, shape, 2) if g.chance() else None]
     inputs += [ids(g, [g.pick(1, shape[0]), shape[1]], 3)] if g.chance() else []
     return g.add(kind, *inputs, outputs=g.between(2, 3), exact=False, epsilon=0.1)
 

@@ -27,7 +27,7 @@ def _at_rank(op: Op, position: int, rank: int) -> Shape:
 
 @shapes("Crop")
 def _crop(op: Op) -> Shapes:
-    (batch, channels, height, width), border = _at_rank(op, 0, 4), op.attr("border") or ()
+    (batch, channels, height, width), border = _at_rank(op, 0, 4), list(op.attr("border") or ())
     if len(border) != 4:
         raise Unknown
     left, top, right, bottom = border

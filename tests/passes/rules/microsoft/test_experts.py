@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from harness import check, noise, operators, parse, refusal
+from harness import check, codes, noise, operators, parse, refusal, run
 
 EXPERTS, HIDDEN, INNER = 4, 32, 64
 SWIGLU = 'activation_type="swiglu", swiglu_fusion=1, activation_alpha=1.702, activation_beta=1.0'
@@ -103,6 +103,26 @@ def test_quantized_weights_stay_packed(attributes, bits, block, zeros):
     sizes = [numpy_helper.to_array(each).nbytes for each in result.model.graph.initializer]
     assert max(sizes) <= max(weights["u"].nbytes, weights["s"].size * 4)
     assert "DequantizeLinear" in operators(result.model)
+
+
+def packed(numbers, bits):
+    stream = np.unpackbits(numbers[..., None], axis=-1, count=bits, bitorder="little")
+    return np.packbits(stream.reshape(*numbers.shape[:-1], -1), axis=-1, bitorder="little")
+
+
+@pytest.mark.parametrize(("widths", "notes"), [((8, 8), 1), ((4, 2), 1), ((3, 4), 0)])
+def test_blocks_that_the_kernel_rounds_or_lacks_are_computed_in_float(widths, notes):
+    plain, weights = floats(SWIGLU), {}
+    for name, scale, bits in zip("uv", "st", widths):
+        shape = plain[name].shape
+        numbers, scales = octets(*shape) >> (8 - bits), noise(*shape)[..., ::32] / 2**bits
+        plain[name] = (numbers - 2.0 ** (bits - 1)) * scales.repeat(32, -1)
+        weights |= {name: packed(numbers, bits), scale: scales}
+    twin = model(f"MoE<k=2, normalize_routing_weights=1, {SWIGLU}>(x, r, u, , v)", plain)
+    node = f"""QMoE<k=2, {SWIGLU}, block_size=32, weights_prepacked=0,
+        expert_weight_bits={widths[0]}, fc2_expert_weight_bits={widths[1]}>(x, r, u, s, , v, t)"""
+    result = check_both_ways(model(node, weights), targets=[13], oracle=lambda _, x: run(twin, x))
+    assert codes(result, "approximation").count("float-activations") == notes
 
 
 @pytest.mark.parametrize("normalizes", [0, 1])

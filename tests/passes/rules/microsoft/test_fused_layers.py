@@ -43,7 +43,7 @@ def test_an_activation_is_not_guessed(name, reason):
 @pytest.mark.parametrize(
     "name",
     """Celu Elu HardSigmoid LeakyRelu ParametricSoftplus Relu ScaledTanh Selu Sigmoid Softplus
-    Softsign Tanh ThresholdedRelu""".split(),  # noqa: SIM905
+    Softsign Tanh ThresholdedRelu""".split(),
 )
 def test_gemm(name):
     text = f"""(float[3,N] x, float[4,3] w, float[4] c) => (float[N,4] y) {{
