@@ -23,3 +23,11 @@ def freeze_default(value: Value) -> str:
 
 def pin_input(value: Value) -> str:
     return f"make the input '{value.name}' a constant"
+
+
+def define(kind: str) -> str:
+    return f"if you know what {kind} computes, write it as an ONNX function and give --define FILE"
+
+
+def remove_domain(domain: str) -> str:
+    return f"--without {domain} expresses them in standard ONNX"

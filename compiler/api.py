@@ -48,7 +48,7 @@ def compile(
     With `dry_run`, blockers are returned in the result, beside the lowest opset that has none.
     """
     chosen = Options(target_opset, **options)
-    result = Result(Compilation.of(lift(model), chosen))
+    result = Result(Compilation.of(lift(model, chosen.definitions), chosen))
     if dry_run:
         result.lowest_opset = lowest_opset(model, chosen)
     else:
@@ -58,13 +58,14 @@ def compile(
 
 def explain(model: Source, node: str, target_opset: int | None = None, **options: Any) -> str:
     """The rules that are tried for one source node, as a tree. The model need not compile."""
-    compilation = Compilation.of(lift(model), Options(target_opset, **options), watched=node)
+    chosen = Options(target_opset, **options)
+    compilation = Compilation.of(lift(model, chosen.definitions), chosen, watched=node)
     return "\n".join(compilation.context.explanation)
 
 
-def lift(model: Source) -> Module:
+def lift(model: Source, definitions: Any = ()) -> Module:
     """Reads a model into the IR. `str()` of the module is its text form."""
-    return lift_module(model)
+    return lift_module(model, definitions)
 
 
 def run_pass(

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from onnxc.diagnostics import CompileError, OptionError
 from onnxc.dialects.onnx.opsets import NEWEST_OPSET, OLDEST_TARGET
 from onnxc.explaining import conclude, watched_nodes
 from onnxc.ir.graph import Module
 from onnxc.ir.verifier import VerificationError, verify
+from onnxc.lifting.definitions import read_definitions
 from onnxc.lifting.graphs import lift_model
 from onnxc.lifting.reading import Source, read
 from onnxc.lowering.emitting import Skeleton, emit
@@ -93,14 +95,15 @@ class Compilation:
                 raise VerificationError(f"{op!r} is not legal: {self.target.violation(op)}")
 
 
-def lift_module(model: Source) -> Module:
+def lift_module(model: Source, definitions: Any = ()) -> Module:
+    functions = read_definitions(definitions)
     with without_garbage_collection():
-        return lift_model(*read(model))
+        return lift_model(*read(model), functions)
 
 
 def lowest_opset(model: Source, options: Options) -> int | None:
     for opset in range(OLDEST_TARGET, NEWEST_OPSET + 1):
-        module = lift_module(model)
+        module = lift_module(model, options.definitions)
         try:
             if not Compilation.of(module, replace(options, target_opset=opset)).has_errors:
                 return opset

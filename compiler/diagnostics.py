@@ -6,10 +6,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-Kind = Literal["blocker", "invalid", "repair", "approximation", "assumption", "cost", "rewrite"]
+Kind = Literal[
+    "blocker", "invalid", "repair", "approximation", "assumption", "cost", "rewrite", "advice"
+]
 Severity = Literal["error", "warning", "note"]
 
-_SEVERITIES: dict[Kind, Severity] = {"blocker": "error", "invalid": "error", "rewrite": "note"}
+_SEVERITIES: dict[Kind, Severity] = {
+    "blocker": "error",
+    "invalid": "error",
+    "rewrite": "note",
+    "advice": "note",
+}
 
 
 def plain(text: str) -> str:

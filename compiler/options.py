@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,17 @@ class Options:
     freeze_defaults: bool = False
     external_data: bool | None = None
     strict: bool = False
+    definitions: Any = ()
 
     @property
     def files(self) -> list[Path]:
         """Those that the options name."""
-        return [] if self.target_file is None else [Path(self.target_file)]
+        many = (
+            self.definitions if isinstance(self.definitions, list | tuple) else [self.definitions]
+        )
+        return [
+            Path(each) for each in (self.target_file, *many) if isinstance(each, str | os.PathLike)
+        ]
 
 
 def listed(names: str | Iterable[str]) -> list[str]:

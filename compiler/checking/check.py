@@ -93,6 +93,7 @@ def run_check(
 class _Checker:
     def __init__(self, compiled: Compilation | Source, options: CheckOptions, folder: Path) -> None:
         self.options, self.folder, self.outcome = options, folder, Check()
+        self.excused: dict[str, float] = {}
         self.tolerance = options.rtol, options.atol
         self.precision = options.precision or "float32"
         self.engine = own_runtime(options.check_with) if options.check_with else onnxruntime
@@ -149,7 +150,7 @@ class _Checker:
 
     def _judge(self, oracle: Oracle, rows: list[Row], found: list[Values]) -> None:
         outcome = self.outcome
-        noise = Noise(oracle.engine, oracle.model, oracle.run, self.precision)
+        noise = Noise(oracle, self.precision)
         table = [self._errors(row, got, noise) for row, got in zip(rows, found)]
         retyped = self._retyped_outputs(oracle.model.proto)
         outcome.outputs = [retyped.get(column[0].name) or worst(column) for column in zip(*table)]
@@ -180,10 +181,11 @@ class _Checker:
         if all(each.within for each in errors) or self.options.atol is not None:
             return errors
         results = noise.results(feed)
-        return [
-            each if each.within else against(name, want[name], [other[name] for other in results])
-            for name, each in zip(want, errors)
-        ]
+        for number, name in enumerate(want):
+            if not errors[number].within:
+                errors[number] = against(name, want[name], [other[name] for other in results])
+                self.excused[name] = max(errors[number].slack, self.excused.get(name, 0))
+        return errors
 
     def _retyped_outputs(self, source: ModelProto) -> dict[str, OutputError]:
         """Those whose element type changed, although the compiler did not say so."""
@@ -208,9 +210,13 @@ class _Checker:
             name = column[0].name
             if why := why_idle([want[name] for _, want in rows]):
                 outcome.warn(f"the output '{name}' was {why} in every run")
-            elif (slack := min(each.slack for each in column)) > _MOST_SLACK:
+            elif (slack := self._slack(column)) > _MOST_SLACK:
                 share = f"{slack:.2g} times the spread of '{name}'"
                 outcome.warn(f"the tolerance is {share}, so little could have failed")
+
+    def _slack(self, column: Sequence[OutputError]) -> float:
+        """That of the tightest run, unless one passed only thanks to the source's noise."""
+        return max(min(each.slack for each in column), self.excused.get(column[0].name, 0))
 
     def _keep(self, row: Row) -> None:
         """A folder that holds something gets a new one inside it, so nothing is overwritten."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 from onnxc.checking.models import ModelFile
 from onnxc.compilation import lift_module
@@ -15,13 +15,18 @@ from onnxc.ir.graph import Op, Value
 from onnxc.ir.tensors import Tensor
 from onnxc.passes.type_inference import infer_module
 
+Thresholds: TypeAlias = dict[int, set[float]]
+
 _MAX_LANDMARKS = 4096
+_BESIDE = 1e-3
+"""Keeps a scaled value from landing on a threshold, where rounding would decide."""
 _KEEPS_VALUES = MOVES | {
     "Cast",
     "CastLike",
     "ReduceMax",
     "ReduceMin",
     "ai.onnx.ml.ArrayFeatureExtractor",
+    "ai.onnx.ml.Imputer",
 }
 _COUNTS_FROM_THE_BACK = ("Gather", "GatherElements", "ScatterElements")
 _CATEGORIES = ("cats_", "keys_", "pool_", "classes_", "stopwords", "replaced_value")
@@ -38,7 +43,7 @@ class Hint:
     divides: bool = False
     landmarks: set[Any] = field(default_factory=set)
     """The constants that it is compared with."""
-    thresholds: dict[int, set[float]] = field(default_factory=dict)
+    thresholds: Thresholds = field(default_factory=dict)
     """Those of decision trees, for each column."""
     stride: float = 1
     """The elements of it that go into one of the most shortened value."""
@@ -50,7 +55,6 @@ class Hint:
         if same_values:
             self.counts_from_the_back |= other.counts_from_the_back
             self.landmarks.update(islice(other.landmarks, _MAX_LANDMARKS - len(self.landmarks)))
-            self.thresholds = self.thresholds or other.thresholds
         if same_rows and other.rows:
             self.rows = min(other.rows, self.rows or other.rows)
 
@@ -116,6 +120,26 @@ def _learn_from(op: Op, index: int, hint: Hint, later: list[Hint]) -> None:
         if op.kind not in COMPARISONS and not formal.wants_truth:
             keeps = op.kind in _KEEPS_VALUES
             hint.learn(each, keeps, same_rows=keeps or op.kind == "Add")
+            hint.thresholds = hint.thresholds or _thresholds_before(op, index, each.thresholds)
+
+
+def _thresholds_before(op: Op, index: int, later: Thresholds) -> Thresholds:
+    """The same thresholds for an operand, as far as the steps of a usual pipeline let them be."""
+    if op.kind == "ai.onnx.ml.Scaler":
+        offsets, scales = (op.attr(name) or (n,) for name, n in (("offset", 0), ("scale", 1)))
+        columns = later or {n: {-1.0, 0.0, 1.0} for n in range(len(offsets))}
+        return {
+            n: {
+                (each + _BESIDE) / (scales[n % len(scales)] or 1) + offsets[n % len(offsets)]
+                for each in found
+            }
+            for n, found in columns.items()
+        }
+    if op.kind == "Concat":
+        widths = [value.shape[-1] if value.shape else None for value in op.operands[:index]]
+        first = sum(each for each in widths if isinstance(each, int))
+        return {n - first: found for n, found in later.items() if n >= first}
+    return later if op.kind in _KEEPS_VALUES else {}
 
 
 def _compared_with(op: Op, index: int) -> list[Any]:

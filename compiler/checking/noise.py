@@ -10,9 +10,9 @@ import ml_dtypes
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from onnxc.checking.engines import Engine, RunError, Runner, Values, onnxruntime
+from onnxc.checking.engines import RunError, Runner, Values, onnxruntime
 from onnxc.checking.loading import Feed
-from onnxc.checking.models import ModelFile
+from onnxc.checking.oracle import Oracle
 from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16
 from onnxc.lifting.metadata import copied
 from onnxc.target.names import dtype_named
@@ -24,18 +24,22 @@ _TRANSFORMS = {"DFT": (0,), "STFT": (0, 2)}
 
 
 class Noise:
-    def __init__(self, engine: Engine, model: ModelFile, run: Runner, precision: str) -> None:
-        self.engine, self.model, self.run, self.precision = engine, model, run, precision
+    def __init__(self, oracle: Oracle, precision: str) -> None:
+        self.oracle, self.precision = oracle, precision
+        self.engine, self.model = oracle.engine, oracle.model
         self.random = np.random.default_rng(0)
 
     def results(self, feed: Feed) -> list[Values]:
         """With the last bits of the inputs or of the weights changed, and with the optimizer."""
         trials: list[tuple[Runner, Feed]] = [(each, feed) for each in self._other_runners]
-        if any(map(_is_real, feed.values())):
-            trials += [
-                (self.run, {name: self._nudged(data, units) for name, data in feed.items()})
-                for units in _NUDGES
-            ]
+        hints = self.oracle.hints.inputs  # Trees compare their inputs before anything is rounded.
+        exact = {name for name, hint in hints.items() if hint.thresholds}
+        rounded = {
+            name: data for name, data in feed.items() if _is_real(data) and name not in exact
+        }
+        for units in _NUDGES if rounded else ():
+            nudged = {name: self._nudged(data, units) for name, data in rounded.items()}
+            trials.append((self.oracle.run, feed | nudged))
         found = []
         for run, each in trials:
             with suppress(RunError):

@@ -14,7 +14,7 @@ from onnx import ModelProto, ValueInfoProto
 from onnxc import api
 from onnxc.checking.engines import Engine, NoKernelError, RunError, Runner, onnxruntime, reference
 from onnxc.checking.generating import Generator, Row
-from onnxc.checking.hints import hints_for
+from onnxc.checking.hints import Hints, hints_for
 from onnxc.checking.loading import Feed, Inputs, given_feeds, required_inputs
 from onnxc.checking.models import (
     ModelFile,
@@ -23,11 +23,13 @@ from onnxc.checking.models import (
     rounds_at_will,
     source_model,
 )
+from onnxc.checking.preparing import add_functions
 from onnxc.compilation import Compilation
 from onnxc.diagnostics import CompileError
 from onnxc.dialects.onnx.opsets import OLDEST_TARGET
 from onnxc.dialects.onnx.traits import MOVES
 from onnxc.ir.dtypes import DType
+from onnxc.lifting.definitions import read_definitions
 from onnxc.lifting.metadata import copied
 from onnxc.lifting.reading import Source
 from onnxc.options import Options
@@ -46,13 +48,17 @@ class Oracle:
     def run(self) -> Runner:
         return self.engine(self.model)
 
+    @cached_property
+    def hints(self) -> Hints:
+        return hints_for(self.model)
+
     def rows(self, given: list[Feed] | None, output: ModelProto, options: Options) -> list[Row]:
         """Feeds that the source accepts, with its results."""
         if given:
             return [(feed, self.run(feed)) for feed in given]
         infos = _inputs_for_both(self.model.proto, output)
         is_valid = self._stays_finite if options.assume_finite else lambda _: True
-        return Generator(infos, hints_for(self.model), self.run, is_valid).rows()
+        return Generator(infos, self.hints, self.run, is_valid).rows()
 
     def _stays_finite(self, feed: Feed) -> bool:
         values = self._run_showing_everything(feed).values()
@@ -96,9 +102,19 @@ def _candidates(source: Source, compilation: Compilation | None, folder: Path) -
     notes = []
     if any(map(rounds_at_will, all_nodes(model))):
         notes.append("accuracy_level only permits rounding, so the source ran at full accuracy")
-    yield Oracle(onnxruntime, file := _stored(model, folder), notes)
-    if compilation and (repaired := _repaired(source, compilation)):
-        notes = [*notes, "the source needs repair, so this compares with it as repaired"]
+    definitions = compilation.context.options.definitions if compilation else ()
+    is_whole = add_functions(model, read_definitions(definitions))
+    file = _stored(model, folder)
+    if is_whole:
+        yield Oracle(onnxruntime, file, notes)
+    needs_repair = compilation and any(each.kind == "repair" for each in compilation.diagnostics)
+    if (
+        compilation
+        and (needs_repair or not is_whole)
+        and (repaired := _repaired(source, compilation))
+    ):
+        why = "needs repair" if needs_repair else "has definitions of another opset"
+        notes = [*notes, f"the source {why}, so this compares with it as repaired"]
         yield Oracle(onnxruntime, file := _stored(repaired, folder), notes)
     yield Oracle(
         reference, file, [*notes, "onnxruntime cannot run the source, so ONNX's reference ran it"]
@@ -113,10 +129,10 @@ def _stored(model: ModelProto, folder: Path) -> ModelFile:
 def _repaired(source: Source, compilation: Compilation) -> ModelProto | None:
     """The source as valid ONNX, at its own opset if it can be."""
     own = max(compilation.module.opsets.get("", 0), OLDEST_TARGET)
-    if any(each.kind == "repair" for each in compilation.diagnostics):
-        for opset in dict.fromkeys((own, max(own, compilation.target.opset))):
-            with suppress(CompileError):
-                return api.compile(source, opset).model
+    definitions = compilation.context.options.definitions
+    for opset in dict.fromkeys((own, max(own, compilation.target.opset))):
+        with suppress(CompileError):
+            return api.compile(source, opset, definitions=definitions).model
     return None
 
 

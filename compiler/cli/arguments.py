@@ -41,6 +41,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     flag = parser.add_argument
     flag("model", type=Path, metavar="MODEL", help="a model, binary or in ONNX's text syntax")
+    flag(
+        "--define",
+        dest="definitions",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="your own operators, as ONNX functions: text, or a model that holds them",
+    )
     flag("--version", action="version", version=f"onnxc {__version__}")
 
     flag = parser.add_argument_group("target").add_argument
@@ -48,7 +57,13 @@ def _parser() -> argparse.ArgumentParser:
     flag("--runtime", metavar="NAME", help="onnxruntime-X.Y.Z, openvino-2023.0 or opencv-4.7")
     flag("--target-file", type=Path, metavar="FILE.toml", help="what a toolchain accepts")
     flag("--ir-version", type=int, metavar="N", help="default: the one that came with the opset")
-    flag("--without", action="append", default=[], metavar="OP[,OP...]", help="operators to remove")
+    flag(
+        "--without",
+        action="append",
+        default=[],
+        metavar="OP[,OP...]",
+        help="operators, or whole domains, to remove",
+    )
     flag(
         "--without-type",
         dest="without_types",

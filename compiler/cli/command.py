@@ -82,7 +82,7 @@ class _Command:
         arguments, report = self.arguments, self.report
         for name in arguments.print_after:
             pass_named(name)
-        module = lift_module(arguments.model)
+        module = lift_module(arguments.model, self.options.definitions)
         self.read += module.data_files
         if self.report_would_overwrite():
             raise OptionError(f"the report would overwrite {arguments.report}")
@@ -95,7 +95,7 @@ class _Command:
             report.lowest_opset = lowest_opset(arguments.model, self.options)
             self.tell(*dry_run_lines(report))
         compilation.raise_errors()
-        self.tell(*(str(each) for each in compilation.diagnostics if each.severity == "warning"))
+        self.tell(*(str(each) for each in compilation.diagnostics if each.kind != "rewrite"))
         if (arguments.check and not self.check(compilation)) or arguments.dry_run:
             return
         if arguments.emit == "ir":

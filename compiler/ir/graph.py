@@ -144,7 +144,9 @@ class Op:
         self.inputs, self.outputs, self.attrs = list(inputs), list(outputs), attrs
         self.origin, self.regions = origin, regions or {}
         self.maker, self.promises = maker, promises
-        required = self.schema.input_counts.start if self.schema else len(self.inputs)
+        # Some of onnxruntime's own kernels count their inputs, the blank ones included.
+        schema = self.schema if self.schema and self.schema.dialect.is_standard else None
+        required = schema.input_counts.start if schema else len(self.inputs)
         while len(self.inputs) > required and self.inputs[-1] is None:
             self.inputs.pop()
 

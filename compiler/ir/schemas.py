@@ -27,8 +27,8 @@ class Trait(Enum):
     """It changes its operand's element type, and nothing else."""
     TYPE_BOUND = auto()
     """The operand's type decides more than the precision of its result."""
-    TYPED_BY_ATTRIBUTES = auto()
-    """Its attributes spell out its types, so it cannot be given operands of others."""
+    NEEDS_ITS_TYPES = auto()
+    """It reads its operands' bits, or its attributes spell out their types. No others will do."""
     CONSTRUCTS = auto()
     """It makes a value that its users can look through, so it may serve as a bridge."""
     COUNTS_OUTPUTS = auto()

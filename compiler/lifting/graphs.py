@@ -45,6 +45,7 @@ class _Scope:
     arguments: dict[str, _Argument] = field(default_factory=dict)
     prefix: str = ""
     depth: int = 0
+    is_definition: bool = False
 
     def define(self, name: str, value: Value | None) -> None:
         if name in self.values.maps[0]:
@@ -69,24 +70,30 @@ class _Argument(NamedTuple):
     scope: _Scope
 
 
-def lift_model(model: onnx.ModelProto, weights: Weights) -> Module:
+def lift_model(
+    model: onnx.ModelProto, weights: Weights, definitions: Sequence[FunctionProto] = ()
+) -> Module:
     if not model.HasField("graph") or not model.graph.output:
         raise failure("not-onnx", "the model has no graph, or its graph has no outputs")
     if model.ir_version > NEWEST_IR_VERSION:
         message = f"the model's IR version is {model.ir_version}, not 1 to {NEWEST_IR_VERSION}"
         raise failure("unknown-ir-version", message, "upgrade onnxc, or export with an older onnx")
     try:
-        return _Lifter(model, weights).module()
+        return _Lifter(model, weights, definitions).module()
     except (ValueError, TypeError) as error:  # An unknown element type, or a name that is not text.
         raise failure("not-onnx", f"the model is damaged: {error}") from None
 
 
 class _Lifter:
-    def __init__(self, model: onnx.ModelProto, weights: Weights) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, weights: Weights, definitions: Sequence[FunctionProto]
+    ) -> None:
         self.model, self.weights, self.log = model, weights, Log()
         # Before IR version 3 there were no imports, and so only opset 1.
         self.opsets = read_opsets(model.opset_import) or ({"": 1} if model.ir_version < 3 else {})
-        self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self.defined = {(f.domain, f.name, f.overload): f for f in definitions}
+        self.functions = {(f.domain, f.name, f.overload): f for f in model.functions} | self.defined
+        self.called: set[tuple[str, str, str]] = set()
         self.defaults: dict[Value, Tensor] = {}
         self.malformed: set[Origin] = set()
         self.tensor_notes: dict[str, TensorProto] = {}
@@ -103,6 +110,9 @@ class _Lifter:
         for op in (*graph.ops, graph.exit):
             attach(op)
         report_losses(model, self.log)
+        for domain, name, _ in sorted(self.defined.keys() - self.called):
+            message = f"{qualified(domain, name)} is defined, but the model does not use it"
+            self.log.add("advice", "unused-definition", message)
         envelope = envelope_of(model)
         ports = [Port(each.name, read_type(each.type), copied(each)) for each in model.graph.output]
         files = [file.path for file in self.weights.files.values()]
@@ -185,6 +195,8 @@ class _Lifter:
         prefix = f"{caller.prefix}{node.name or function.name}/"
         declared = _by_name(function.value_info)
         scope = _Scope(caller.opsets | opsets, ChainMap(), declared, {}, prefix, caller.depth)
+        self.called.add(callee(node))
+        scope.is_definition = callee(node) in self.defined
         scope.arguments = {
             a.name: _Argument(a, scope) for a in function.attribute_proto
         } | arguments
@@ -252,7 +264,9 @@ class _Lifter:
         """A function may import another opset than its model. onnxruntime goes by the model's."""
         kind, domain = origin.operator, origin.operator.rpartition(".")[0]
         own, outer = scope.opsets[domain], self.opsets[domain]
-        if own == outer or (schema := schema_at(kind, outer)) in (None, schema_at(kind, own)):
+        if own == outer or scope.is_definition:
+            return own
+        if (schema := schema_at(kind, outer)) in (None, schema_at(kind, own)):
             return own
         message = f"read {{node}} at the model's opset {outer}, and not at its function's {own}"
         self.log.add("assumption", "function-opset", message, (repr(schema), origin.node[1]))

@@ -40,11 +40,11 @@ _LOOKALIKES = {
 }
 
 
-def read(source: object) -> tuple[onnx.ModelProto, Weights]:
+def read(source: object, name: str = "the data") -> tuple[onnx.ModelProto, Weights]:
     if isinstance(source, onnx.ModelProto):
         return source, Weights()
     if isinstance(source, bytes | bytearray | memoryview):
-        return _parse(bytes(source), "the data", Weights(), None)
+        return _parse(bytes(source), name, Weights(), None)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"a model is a ModelProto, a path or bytes, not {type(source).__name__}")
     path = Path(source)

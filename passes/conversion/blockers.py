@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnxc import advice
+from onnxc.dialects.catalog import history
 from onnxc.dialects.onnx.opsets import NEWEST_OPSET
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Module, Op, Value
@@ -55,6 +56,8 @@ def _help(context: Context, op: Op, failure: Stuck | None) -> str:
     module, ways = context.module, []
     if opset := lowest_opset_at_which(context, op):
         ways.append(f"it compiles at opset {opset}")
+    if op.schema is None and not history(op.kind):
+        ways.append(advice.define(op.kind))
     if failure and (needed := failure.shape_of or failure.value_of):
         inputs = _inputs_behind(module, needed)
         if failure.shape_of is None and (defaults := [v for v in inputs if v in module.defaults]):

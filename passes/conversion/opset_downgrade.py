@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
+from onnxc import advice
+from onnxc.dialects.catalog import dialect_of
 from onnxc.ir.verifier import type_fault
 from onnxc.passes.conversion.borders import convert_borders
 from onnxc.passes.conversion.driver import convert
@@ -16,3 +20,15 @@ def make_legal(context: Context) -> None:
     if unwanted := context.target.without_types:
         convert_borders(context.module, TypeConversion.removing(unwanted))
     convert(context)
+    if not context.target.consumers:
+        _note_other_domains(context)
+
+
+def _note_other_domains(context: Context) -> None:
+    """They pass through, and whoever names only an opset may not expect that."""
+    ops = (op for op in context.module.graph.walk() if op.domain and context.target.accepts(op))
+    counts = Counter(op.domain for op in ops if not op.is_from_rule)
+    for domain, count in counts.items():
+        message = f"the output holds {count} operator{'s' * (count > 1)} of {domain}"
+        help = advice.remove_domain(domain) if dialect_of(domain) else advice.define("each")
+        context.log.add("advice", "other-domain", message, help=help)

@@ -40,7 +40,7 @@ class TypeConversion:
         """The operator in the new types, with its results cast back to the old ones."""
         raw, mapping = op.raw, self.mapping
         assert raw.schema
-        require(not self.keeps(raw) and not raw.has(Trait.TYPED_BY_ATTRIBUTES))
+        require(not self.keeps(raw) and not raw.has(Trait.NEEDS_ITS_TYPES))
         if raw.has(Trait.CONVERTS):
             return [self._shortened_cast(op)]
         typed = raw.typed_inputs() + raw.typed_outputs()

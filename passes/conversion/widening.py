@@ -40,7 +40,7 @@ def widened(match: Match, b: Builder) -> list[Expr | None]:
     op, target = match.raw, match.target
     assert op.schema
     require(not op.regions and not op.has(Trait.TYPE_BOUND))
-    require(not op.has(Trait.TYPED_BY_ATTRIBUTES))
+    require(not op.has(Trait.NEEDS_ITS_TYPES))
     chosen: dict[str, DType] = {}
     for formal, value in op.typed_inputs():
         allowed = target.allowed(op.schema, formal)

@@ -177,9 +177,9 @@ def refusal(text, target, opset=21, **options):
 
 
 def codes(result, kind=None):
-    """The codes of the diagnostics other than rewrites, or of those of one kind."""
+    """The codes of the diagnostics other than notes, or of those of one kind."""
     found = result.diagnostics
-    return [d.code for d in found if (d.kind == kind if kind else d.kind != "rewrite")]
+    return [d.code for d in found if (d.kind == kind if kind else d.severity != "note")]
 
 
 def after(name, text, opset=21, target=None, **options):

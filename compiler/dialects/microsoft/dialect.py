@@ -7,6 +7,7 @@ import tomllib
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,16 @@ from onnx import AttributeProto
 
 from onnxc.dialects.microsoft import shapes as shape_files
 from onnxc.ir.dialect import Dialect
-from onnxc.ir.schemas import Attribute, Formal, Schema
+from onnxc.ir.schemas import Attribute, Formal, Schema, Trait
 from onnxc.ir.shapes import shape_functions
 
 SCHEMAS = Path(__file__).with_name("schemas.toml")
 _FORMAL = re.compile(r"(.+?)(\?|\.\.\.)?: (.+)")
+_TRAITS = {
+    Trait.QUADRATIC: """Attention DecoderMaskedMultiHeadAttention GroupQueryAttention
+        MultiHeadAttention QAttention""",
+    Trait.NEEDS_ITS_TYPES: "MurmurHash3",
+}
 _UNLIMITED = 2**31
 
 
@@ -26,6 +32,12 @@ class MicrosoftDialect(Dialect):
     name = domain = "com.microsoft"
     newest = 1
     shapes = shape_functions(shape_files)
+    traits = MappingProxyType(
+        {
+            trait: frozenset(f"com.microsoft.{n}" for n in names.split())
+            for trait, names in _TRAITS.items()
+        }
+    )
 
     def kinds(self) -> Iterable[str]:
         return self._tables

@@ -63,7 +63,7 @@ TRAITS = {
     Trait.RANDOM: RANDOM,
     Trait.CONVERTS: _kinds("Cast"),
     Trait.TYPE_BOUND: _kinds("BitCast Cast CastLike DequantizeLinear QuantizeLinear"),
-    Trait.TYPED_BY_ATTRIBUTES: _kinds("BitCast"),
+    Trait.NEEDS_ITS_TYPES: _kinds("BitCast"),
     Trait.CONSTRUCTS: _kinds("""
         Cast Optional SequenceConstruct SequenceEmpty SequenceInsert SplitToSequence
     """),

@@ -17,7 +17,7 @@ _TYPED = "CategoryMapper", "Imputer", "LabelEncoder"
 class MlDialect(StandardDialect):
     name = domain = ML
     newest = NEWEST_ML_OPSET
-    traits = MappingProxyType({Trait.TYPED_BY_ATTRIBUTES: frozenset(f"{ML}.{n}" for n in _TYPED)})
+    traits = MappingProxyType({Trait.NEEDS_ITS_TYPES: frozenset(f"{ML}.{n}" for n in _TYPED)})
 
     def plain_types(self, op: Op) -> list[Type]:
         """Some of these operators have no inference in onnx."""
