@@ -15,6 +15,7 @@ from onnxc.passes.conversion.finishing import finish
 from onnxc.passes.conversion.opset_downgrade import make_legal
 from onnxc.passes.conversion.rule_book import CONVERSIONS
 from onnxc.passes.interface.inputs import prepare_inputs
+from onnxc.passes.interface.score_tables import give_score_tables
 from onnxc.passes.repair.comparison_legalization import legalize_comparisons
 from onnxc.passes.repair.scalar_promotion import promote_scalars
 from onnxc.passes.rewriting.context import Context
@@ -37,6 +38,7 @@ FINISHING = Pass("finishing", finish, after_errors=False)
 PASSES = (
     INPUTS,
     TYPE_INFERENCE,
+    Pass("score-tables", give_score_tables),
     Pass("scalar-promotion", promote_scalars),
     Pass("comparison-legalization", legalize_comparisons),
     Pass("opset-downgrade", make_legal),

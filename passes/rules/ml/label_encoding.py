@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from onnxc.ir.dtypes import FLOAT, INT64, STRING, Array, DType
-from onnxc.passes.formulas.searching import count_at_most
+from onnxc.passes.formulas.keys import key_places
 from onnxc.passes.formulas.strings import numbered
 from onnxc.passes.rewriting import (
     Builder,
@@ -86,25 +86,15 @@ def other_attributes(op: Match, b: Builder) -> NoReturn:
 def classes_to_pairs(op: Match, b: Builder) -> Revision:
     classes = op.attrs["classes_strings"] or ()
     if op.dtype is STRING:
-        pairs = {"keys_strings": classes, "values_int64s": range(len(classes))}
+        last = {word: number for number, word in enumerate(classes)}
+        pairs = {"keys_strings": list(last), "values_int64s": list(last.values())}
     else:
         pairs = {"keys_int64s": range(len(classes)), "values_strings": classes}
     return op.revised(classes_strings=None, **pairs)
 
 
-def _places(x: Expr, keys: Array) -> Expr:
-    """For each element, the place of its key, or the count of the keys if it has none."""
-    b, ordered = x.b, keys[keys == keys]
-    found = count_at_most(b.constant(ordered), x.flatten())
-    candidates = b.constant(np.concatenate([np.zeros(1, keys.dtype), ordered])).take(found)
-    places = b.Where((found > 0) & (candidates == x.flatten()), found - 1, len(keys))
-    if len(ordered) < len(keys):
-        places = b.Where(b.IsNaN(x.flatten()), len(ordered), places)
-    return places.reshape(b.Shape(x))
-
-
 @decomposes(_KIND, 2, 4)
 def by_looking_up(op: Match, b: Builder) -> Expr:
     (x,), (keys, values) = op.inputs, _mapping(op)
-    places = numbered(x, keys.tolist()) if op.dtype is STRING else _places(x, keys)
+    places = numbered(x, keys.tolist()) if op.dtype is STRING else key_places(x, keys)
     return b.constant(values).take(places)

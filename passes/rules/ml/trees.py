@@ -1,10 +1,9 @@
-"""The tree ensembles of the domain ai.onnx.ml."""
+"""The tree ensembles of the domain ai.onnx.ml, as older ones. forests.py does without them."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -13,6 +12,8 @@ import numpy as np
 from onnxc import limits
 from onnxc.dialects.catalog import schema_at
 from onnxc.ir.dtypes import DOUBLE, FLOAT, INT64, Array
+from onnxc.passes.formulas.forests import AGGREGATES, MODES, named
+from onnxc.passes.formulas.scores import TRANSFORMS, transformed
 from onnxc.passes.formulas.searching import count_at_most
 from onnxc.passes.rewriting import (
     Builder,
@@ -30,11 +31,6 @@ _REGRESSOR = "ai.onnx.ml.TreeEnsembleRegressor"
 _OLD_ENSEMBLES = f"ai.onnx.ml.TreeEnsembleClassifier {_REGRESSOR}"
 
 REVIEWED = keeps_meaning(_OLD_ENSEMBLES, 3, 5)
-
-# TreeEnsemble gives these by their numbers.
-_MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
-_AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
-_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 
 _NODE_FIELDS = ("treeids", "nodeids", "modes", "featureids", "values", "missing_value_tracks_true")
 
@@ -70,19 +66,13 @@ def tensors_to_lists(op: Match, b: Builder) -> Revision:
     return op.revised([x], **attrs)
 
 
-def _named(names: Sequence[str], number: int, what: str) -> str:
-    if not 0 <= number < len(names):
-        raise MalformedError(f"{number} is not {what}")
-    return names[number]
-
-
 def _tests(op: Match) -> list[tuple[str, list[float]]]:
     """Each node's comparison, and the thresholds of which one has to pass it."""
     members = op.attrs["membership_values"]
     pending = iter([] if members is None else members.array().tolist())
     tests = []
     for number, split in zip(op.attrs["nodes_modes"].array(), op.attrs["nodes_splits"].array()):
-        if (mode := _named(_MODES, number, "a node's mode")) != "MEMBER":
+        if (mode := named(MODES, number, "a node's mode")) != "MEMBER":
             tests.append((mode, [float(split)]))
             continue
         values = list(takewhile(lambda value: not math.isnan(value), pending))
@@ -134,6 +124,7 @@ def _older_layout(op: Match) -> tuple[dict[str, list[Any]], list[tuple[int, int,
 
 @decomposes("ai.onnx.ml.TreeEnsemble", 5)
 def as_a_regressor(op: Match, b: Builder) -> Expr:
+    require(op.target.has(_REGRESSOR))
     (nodes, leaves), schema = _older_layout(op), schema_at(_REGRESSOR, 1)
     assert schema
     x = op.inputs[0] if op.dtype is DOUBLE else op.inputs[0].cast(FLOAT)
@@ -144,8 +135,8 @@ def as_a_regressor(op: Match, b: Builder) -> Expr:
 
     weights, targets = op.attrs["leaf_weights"].array(), np.array(op.attrs["leaf_targetids"])
     count = op.attrs["n_targets"] or int(targets.max()) + 1
-    aggregate = _named(_AGGREGATES, op.attrs["aggregate_function"], "an aggregate function")
-    transform = _named(_TRANSFORMS, op.attrs["post_transform"], "a transform")
+    aggregate = named(AGGREGATES, op.attrs["aggregate_function"], "an aggregate function")
+    transform = named(TRANSFORMS, op.attrs["post_transform"], "a transform")
     if op.dtype is not DOUBLE:
         attrs |= {
             "target_ids": targets[numbers].tolist(),
@@ -166,7 +157,7 @@ def as_a_regressor(op: Match, b: Builder) -> Expr:
     width = len(op.attrs["tree_roots"])
     reached = b.op(schema, x, n_targets=width, **attrs).cast(INT64).reshape(x.dim(0), width, 1)
     votes = b.constant(targets).take(reached) == b.iota(count)
-    return _transformed(_aggregated(votes, b.constant(weights).take(reached), aggregate), transform)
+    return transformed(_aggregated(votes, b.constant(weights).take(reached), aggregate), transform)
 
 
 def _aggregated(votes: Expr, weights: Expr, aggregate: str) -> Expr:
@@ -178,11 +169,3 @@ def _aggregated(votes: Expr, weights: Expr, aggregate: str) -> Expr:
     kind, neutral = ("ReduceMax", -math.inf) if aggregate == "MAX" else ("ReduceMin", math.inf)
     extreme = b.op(kind, b.Where(votes, weights, neutral), [1], keepdims=0)
     return b.Where(votes.cast(FLOAT).sum(1) > 0, extreme, 0)
-
-
-def _transformed(scores: Expr, transform: str) -> Expr:
-    b = scores.b
-    require(transform in _TRANSFORMS[:3], f"only TreeEnsemble has {transform} in double precision")
-    if transform == "NONE":
-        return scores
-    return b.Softmax(scores, axis=1) if transform == "SOFTMAX" else b.Sigmoid(scores)
