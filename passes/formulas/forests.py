@@ -57,7 +57,7 @@ class Forest:
     @cached_property
     def leaf_numbers(self) -> Array:
         """For each node that is a leaf, how many leaves come before it."""
-        return np.maximum(np.cumsum(self.is_leaf) - 1, 0)
+        return np.asarray(np.cumsum(self.is_leaf) - 1).clip(min=0)
 
     @cached_property
     def levels(self) -> list[Array]:
@@ -202,7 +202,7 @@ def _without_sets(nodes: Nodes, members: Array) -> Nodes:
         last = len(nodes.modes) + len(added) - 1
         return LT, feature, values[half], False, last - 1, last
 
-    for place, values in zip(places, sets):
+    for place, values in zip(places.tolist(), sets):
         for column, entry in zip(nodes, search(place, np.unique(values[~np.isnan(values)]))):
             column[place] = entry
     return Nodes(*map(np.concatenate, zip(nodes, zip(*added)))) if added else nodes

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxc import limits
 from onnxc.ir.dtypes import DOUBLE, FLOAT, Array
 from onnxc.passes.formulas.forests import AGGREGATES, LEAF, Forest, Nodes
 from onnxc.passes.formulas.tree_walks import Walk
@@ -32,8 +33,11 @@ def totals_of(op: Match, forest: Forest, walk: Walk, aggregate: str = "SUM") -> 
     require(aggregate in AGGREGATES, f"'{aggregate}' is no aggregate_function that ONNX defines")
     b, trees, count = op.b, len(forest.roots), forest.target_count
     dtype = DOUBLE if op.dtype is DOUBLE else FLOAT
-    in_rounds = _in_rounds(forest) if count > 1 else None
+    in_rounds = _in_rounds(forest) if 1 < count <= 2 * trees else None
     forest, width = (in_rounds, 1) if in_rounds else (forest, count)
+    leaves = int(np.count_nonzero(forest.is_leaf))
+    reason = f"a table of {leaves:,} leaves by {width:,} targets would be too large"
+    require(leaves * width * dtype.bits // 8 <= limits.SPARSE_BYTES, reason)
     read = walk(op, forest)
 
     def combined(kind: str, table: Array) -> Expr:
@@ -47,7 +51,7 @@ def totals_of(op: Match, forest: Forest, walk: Walk, aggregate: str = "SUM") -> 
     places = forest.leaf_numbers[votes.leaves], votes.targets % width
     extreme = {"MIN": np.max, "MAX": np.min}.get(aggregate)
     neutral = extreme(votes.weights) if extreme and len(votes.weights) else 0
-    table = np.full((np.count_nonzero(forest.is_leaf), width), neutral, dtype.numpy)
+    table = np.full((leaves, width), neutral, dtype.numpy)
     combine.at(table, places, votes.weights.astype(dtype.numpy))
     scores = combined(kind, table)
 

@@ -48,15 +48,13 @@ def _pairs(op: Match) -> dict[Any, Any]:
     words, numbers = op.attrs["cats_strings"] or (), op.attrs["cats_int64s"] or ()
     if not words or len(words) != len(numbers):
         raise MalformedError(f"it has {len(words)} strings and {len(numbers)} integers")
-    return dict(
-        zip(words, numbers) if op.dtype is STRING else sorted(dict(zip(numbers, words)).items())
-    )
+    return dict(zip(words, numbers) if op.dtype is STRING else zip(numbers, words))
 
 
 @decomposes(_MAPPER)
 def integers_by_searching(op: Match, b: Builder) -> Expr:
     require(op.dtype is INT64)
-    pairs = _pairs(op)
+    pairs = dict(sorted(_pairs(op).items()))
     places = key_places(op.inputs[0], np.array(list(pairs), np.int64))
     return b.constant([*pairs.values(), op.attrs["default_string"]], STRING).take(places)
 
@@ -89,7 +87,7 @@ def strings_by_comparing(op: Match, b: Builder) -> Expr:
 
 @decomposes(_MAPPER)
 def strings_by_unique(op: Match, b: Builder) -> Expr:
-    """Unsorted, Unique numbers strings as they first come. So the words, put first, keep their places."""
+    """Unsorted, Unique numbers strings as they first come, so the words keep their places."""
     words = _words(op, "Unique")
     joined = b.concat([b.constant(words, STRING), op.inputs[0].flatten()], 0)
     _, _, numbers = b.multi("Unique", 3, joined, sorted=0)

@@ -24,9 +24,9 @@ from onnxc.passes.rewriting import LAST, Builder, Expr, MalformedError, Match, d
 _CLASSIFIER, _REGRESSOR = "ai.onnx.ml.TreeEnsembleClassifier", "ai.onnx.ml.TreeEnsembleRegressor"
 _ENSEMBLES = f"ai.onnx.ml.TreeEnsemble {_CLASSIFIER} {_REGRESSOR}"
 
-_PATHS_FOR_A_LEVEL = 4
+_PATHS_FOR_A_LEVEL = 3
 """On onnxruntime, going down one level takes as long as the products do for this many paths."""
-_MAX_PATHS = 64
+_MAX_PATHS = 32
 """The matrices grow with its square."""
 
 
@@ -46,14 +46,11 @@ def by_traversal(op: Match, b: Builder) -> list[Expr]:
 def _results(op: Match, forest: Forest, walk: Walk) -> list[Expr]:
     if op.kind == _CLASSIFIER:
         return (_of_classes if len(labels_of(op)) > 2 else _of_two_classes)(op, forest, walk)
-    aggregate, transform = op.attrs["aggregate_function"], op.attrs["post_transform"]
     if op.kind == _REGRESSOR:
-        scores = totals_of(op, forest, walk, aggregate).scores
-        base = _base_values(op, forest.target_count)
-        return [transformed((scores + base if len(base) else scores).cast(FLOAT), transform)]
-    aggregate = named(AGGREGATES, aggregate, "an aggregate function")
-    scores = totals_of(op, forest, walk, aggregate).scores
-    return [transformed(scores, named(TRANSFORMS, transform, "a transform")).cast(op.dtype)]
+        return [_of_targets(op, forest, walk)]
+    aggregate = named(AGGREGATES, op.attrs["aggregate_function"], "an aggregate function")
+    transform = named(TRANSFORMS, op.attrs["post_transform"], "a transform")
+    return [transformed(totals_of(op, forest, walk, aggregate).scores, transform).cast(op.dtype)]
 
 
 def _base_values(op: Match, *counts: int) -> Array:
@@ -61,6 +58,14 @@ def _base_values(op: Match, *counts: int) -> Array:
     if len(base) not in (0, *counts):
         raise MalformedError(f"it has {len(base)} base values for {counts[-1]} scores")
     return base
+
+
+def _of_targets(op: Match, forest: Forest, walk: Walk) -> Expr:
+    """Of several targets, onnxruntime gives one without a vote no base value either."""
+    scores, voted = totals_of(op, forest, walk, op.attrs["aggregate_function"])
+    if len(base := _base_values(op, forest.target_count)):
+        scores = where_voted(voted, scores + base, 0) if len(base) > 1 else scores + base
+    return transformed(scores.cast(FLOAT), op.attrs["post_transform"])
 
 
 def _of_classes(op: Match, forest: Forest, walk: Walk) -> list[Expr]:
@@ -90,7 +95,7 @@ def _of_two_classes(op: Match, forest: Forest, walk: Walk) -> list[Expr]:
 
 
 def _two_scores(op: Match, forest: Forest, walk: Walk, is_probability: bool) -> tuple[Expr, Expr]:
-    """The score that decides, and the output. Both depend on whether the second class has a vote."""
+    """The score that decides, and the output. It matters whether the second class has a vote."""
     b, transform, base = op.b, op.attrs["post_transform"], _base_values(op, 1, 2).tolist()
     scores, voted = totals_of(op, forest, walk)
     is_alone = forest.target_count == 1

@@ -85,6 +85,7 @@ def other_attributes(op: Match, b: Builder) -> NoReturn:
 @raises(_KIND, 2)
 def classes_to_pairs(op: Match, b: Builder) -> Revision:
     classes = op.attrs["classes_strings"] or ()
+    pairs: dict[str, Any]
     if op.dtype is STRING:
         last = {word: number for number, word in enumerate(classes)}
         pairs = {"keys_strings": list(last), "values_int64s": list(last.values())}

@@ -33,7 +33,7 @@ def regression(op: Match, b: Builder) -> Expr:
 
 @decomposes("ai.onnx.ml.LinearClassifier")
 def classification(op: Match, b: Builder) -> list[Expr]:
-    """`multi_class` only records how the model was trained. The transform is what follows from it."""
+    """`multi_class` only records how the model was trained, and changes no result."""
     labels, transform = labels_of(op), op.attrs["post_transform"]
     count = len(op.attrs["intercepts"] or labels)
     scores = _scores(op, count)

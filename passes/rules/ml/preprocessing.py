@@ -51,12 +51,13 @@ def fill_in(op: Match, b: Builder) -> Expr:
 @decomposes("ai.onnx.ml.Binarizer")
 def above_threshold(op: Match, b: Builder) -> Expr:
     x = op.inputs[0] if op.dtype.is_float else op.inputs[0].cast(DOUBLE)
-    return (x > op.attrs["threshold"]).cast(op.dtype)
+    threshold: float = op.attrs["threshold"]
+    return (x > threshold).cast(op.dtype)
 
 
 @decomposes("ai.onnx.ml.Normalizer")
 def divide_by_norm(op: Match, b: Builder) -> Expr:
-    """MAX is the greatest number of a row, and not the greatest size. A norm of zero is left out."""
+    """MAX is a row's greatest number, not its greatest size. A row whose norm is zero stays."""
     x, kind = op.inputs[0].cast(FLOAT), op.attrs["norm"]
     require(kind in ("MAX", "L1", "L2"), f"'{kind}' is no norm that ONNX defines")
     if kind == "MAX":

@@ -1,4 +1,4 @@
-"""SVMClassifier and SVMRegressor. They compute in float, whatever comes in."""
+"""SVMClassifier and SVMRegressor. They read their input as float, whatever its type."""
 
 from __future__ import annotations
 
@@ -23,6 +23,9 @@ from onnxc.passes.rewriting import Builder, Expr, MalformedError, Match, decompo
 _KERNELS = ("LINEAR", "POLY", "RBF", "SIGMOID")
 _MAX_DIFFERENCES = 2**12
 """For one row of the input. Beyond that, holding them all takes too much memory and time."""
+_MAX_FLOAT_SUM = 128
+"""Of the coefficients' sizes. They cancel, so beyond that a float's rounding would show."""
+_MAX_CLASSES = 256
 _LEAST_CHANCE = 1e-7
 
 
@@ -86,15 +89,17 @@ def _pair_scores(op: Match, x: Expr, classes: int) -> Expr:
     values = _kernel_values(op, x, sum(sizes))
     matrix = coefficient_rows(values, op.attrs["coefficients"], classes - 1).T
     rho = _first(op, "rho", classes * (classes - 1) // 2)
+    if abs(matrix).sum(0).max() > _MAX_FLOAT_SUM and op.target.has("MatMul", DOUBLE):
+        values, matrix = values.cast(DOUBLE), matrix.astype(np.float64)
     if classes == 2:
-        return b.Gemm(values, weights(b, matrix), rho)
+        return (b.MatMul(values, weights(b, matrix)) + rho).cast(FLOAT)
     blocks = [
         b.MatMul(values.slice(1, start, end), weights(b, matrix[start:end]))
         for start, end in pairwise(np.cumsum([0, *sizes]).tolist())
     ]
     against, (first, second) = b.concat(blocks, 1), np.triu_indices(classes, 1)
     of_first = against.take(first * (classes - 1) + second - 1, axis=1)
-    return of_first + against.take(second * (classes - 1) + first, axis=1) + rho
+    return (of_first + against.take(second * (classes - 1) + first, axis=1) + rho).cast(FLOAT)
 
 
 def _votes(pair_scores: Expr, classes: int) -> Expr:
@@ -109,7 +114,7 @@ def by_votes_of_pairs(op: Match, b: Builder) -> list[Expr]:
     """The votes choose the label, even where the probabilities favour another."""
     require(any(op.attrs["vectors_per_class"] or ()))
     labels, transform = labels_of(op), op.attrs["post_transform"]
-    require(len(labels) > 1, "it has support vectors, but only one class")
+    require(1 < len(labels) <= _MAX_CLASSES, f"it needs 2 to {_MAX_CLASSES} classes")
     scores = _pair_scores(op, as_rows(op.inputs[0]).cast(FLOAT), len(labels))
     label = labelled(best(_votes(scores, len(labels))), labels)
     if op.attrs["prob_a"]:

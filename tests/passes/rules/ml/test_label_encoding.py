@@ -38,6 +38,12 @@ def test_huge_keys_and_narrow_values():
     ("source", "result", "x"), [("string", "int64", ["b", "c"]), ("int64", "string", [1, 2])]
 )
 def test_the_first_version_numbers_its_classes(source, result, x):
-    model = encoder(source, result, 'classes_strings=["a","b"]', version=1)
+    model = encoder(source, result, 'classes_strings=["b","a","b"]', version=1)
     compiled = check(model, {"x": [x]}, targets=[13], without=["ai.onnx.ml.LabelEncoder"])
     assert "LabelEncoder" not in operators(compiled.model)
+
+
+def test_the_first_version_under_a_newer_stamp():
+    model = encoder("string", "int64", 'classes_strings=["a","b"]')
+    x, want = {"x": [["b", "c"]]}, [[[[1, -1]]]]
+    check(model, x, want=want, targets=[21], rule="label_encoding.same_lists")
