@@ -34,6 +34,8 @@ _FIELDS = {
     "attribute": {5: "tensor", 6: "graph"},
     "tensor": dict.fromkeys(_DATA, "data"),
 }
+_LISTS = 7, 8, 9
+"""An attribute's floats, ints and strings. A forest has millions, each a field of its own."""
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _MAX_DEPTH = 3 * limits.NESTING_DEPTH + 6
 
@@ -55,6 +57,8 @@ def swap_raw_data(
         pieces: list[Piece] = []
         copied = first
         for tag, at, start, stop in _fields(data, first, end):
+            if kind == "attribute" and tag >> 3 in _LISTS:
+                break
             inner = _FIELDS[kind].get(tag >> 3) if tag & 7 == _DELIMITED else None
             if not inner or not wanted(start, stop):
                 continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from onnx import ModelProto
 
 from onnxc import api
@@ -38,6 +40,7 @@ from onnxc.diagnostics import OptionError
 from onnxc.ir.dtypes import UNDEFINED, DType
 from onnxc.lifting.reading import Source
 from onnxc.options import suggestion
+from onnxc.passes.interface.score_tables import LABELS_KEY
 from onnxc.progress import Advance, Progress, silent
 
 _MOST_SLACK = 0.2
@@ -136,7 +139,7 @@ class _Checker:
             if self.output is not self.saved and self.engine is onnxruntime:
                 session_of(self.saved)
             run = self.engine(self.output)
-            found.extend(run(feed) for feed, _ in rows)
+            found.extend(self._labelled(run(feed)) for feed, _ in rows)
         except NoKernelError:
             if self.engine is not onnxruntime:
                 raise
@@ -147,6 +150,14 @@ class _Checker:
                 self._run_output(rows, found)
             except RunError as error:
                 raise NoKernelError(str(error)) from None
+
+    def _labelled(self, values: Values) -> Values:
+        """A table of scores that stands for the source's maps is compared as those."""
+        notes = {each.key: each.value for each in self.saved.proto.metadata_props}
+        for name, table in values.items():
+            if (labels := notes.get(LABELS_KEY.format(output=name))) and np.ndim(table) == 2:
+                values[name] = [dict(zip(json.loads(labels), row)) for row in table]
+        return values
 
     def _judge(self, oracle: Oracle, rows: list[Row], found: list[Values]) -> None:
         outcome = self.outcome

@@ -65,8 +65,8 @@ def compare(
         return (
             OutputError(name, 0.0, True) if got is want else unlike(name, "one side has no value")
         )
-    if _is_list_of_maps(want) and (isinstance(got, np.ndarray) or _is_list_of_maps(got)):
-        if _is_list_of_maps(got) and list(map(set, got)) != list(map(set, want)):
+    if _is_list_of_maps(want) and _is_list_of_maps(got):
+        if list(map(set, got)) != list(map(set, want)):
             return unlike(name, "the keys differ")
         got, want, others = as_table(got), as_table(want), list(map(as_table, others))
     if isinstance(want, Mapping):
@@ -105,10 +105,10 @@ def _is_list_of_maps(value: Any) -> bool:
 
 
 def as_table(value: Any) -> Any:
-    """A classifier's scores, whether they come as a table or as one map for each row."""
+    """A classifier's scores, if they come as one map for each row, in the order of their labels."""
     if not _is_list_of_maps(value):
         return value
-    return np.array([list(row.values()) for row in value], np.float32)
+    return np.array([[row[key] for key in sorted(row)] for row in value], np.float32)
 
 
 def _wide(data: Array) -> Array:

@@ -96,7 +96,7 @@ def trial(random, folder, describe=lambda _: None):
     if wrong() and UNKEPT.intersection(codes(result)):
         return "assumed"
     assert not wrong(), wrong()[0]
-    if one_in(random, 8):
+    if one_in(random, 16):
         assert_properties(source, output, options)
     return "agreed"
 

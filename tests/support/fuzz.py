@@ -4,6 +4,7 @@ It goes on after a fault, and prints its number. With a COUNT of 1 it prints the
 """
 
 import argparse
+import gc
 import random
 import sys
 import tempfile
@@ -48,6 +49,8 @@ def main():
     onnxruntime.set_default_logger_severity(4)
     if arguments.count == 1:
         return int(one(arguments.first, print)[0] == "fault")
+    one(arguments.first)
+    gc.freeze()  # What has been loaded by now need not be collected again and again.
     counts, slowest = Counter(), 0
     numbers = range(arguments.first, arguments.first + arguments.count)
     with ProcessPoolExecutor(arguments.jobs) as pool:

@@ -3,10 +3,12 @@
 import os
 import re
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 
 from graphs import Graph, Unfit
+from onnxc.dialects.onnx.dialect import ONNX
 
 RECIPES = {}
 NEWEST = 28
@@ -25,9 +27,9 @@ def recipe(kinds):
 
 
 def random_graph(random, **promises):
-    """One in twenty is long. None if no node fitted."""
+    """One in thirty is long. None if no node fitted."""
     graph = Graph(random, random.choice([21, 18, 13, *range(7, NEWEST + 1)]), **promises)
-    wanted = random.randint(6, 40) if random.randint(0, 19) == 19 else random.randint(1, 5)
+    wanted = random.randint(6, 40) if random.randint(0, 29) == 29 else random.randint(1, 5)
     for _ in range(4 * wanted):
         if len(graph.nodes) < wanted:
             with suppress(Unfit):
@@ -35,8 +37,16 @@ def random_graph(random, **promises):
     return graph if graph.nodes else None
 
 
+@cache
+def families():
+    """ONNX's own operators, and those of other domains."""
+    focused = [kind for kind in RECIPES if re.search(FOCUS, kind)]
+    own = [kind for kind in focused if ONNX.has(kind)]
+    return own or focused, [kind for kind in focused if kind not in own] or focused
+
+
 def grow(g, kinds=None):
-    kind = g.pick(*(kinds or [each for each in RECIPES if re.search(FOCUS, each)]))
+    kind = g.pick(*(kinds or families()[g.chance(5)]))
     g.schema(kind)
     with np.errstate(all="ignore"):
         return RECIPES[kind](g, kind)

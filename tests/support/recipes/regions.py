@@ -4,14 +4,13 @@ import numpy as np
 from onnx import helper
 
 from graphs import Value, require
-from growing import RECIPES, grow, recipe
+from growing import grow, recipe
 
 _OWNERS = ("If", "Loop", "Scan")
 
 
 def nested_result(g):
-    kinds = [kind for kind in RECIPES if kind not in _OWNERS]
-    return grow(g, _OWNERS if g.chance(6) else kinds)
+    return grow(g, _OWNERS if g.chance(7) else None)
 
 
 def attach(g, kind, inputs, results, **graphs):
