@@ -67,14 +67,13 @@ class Drawer:
     def _floats(self, shape: tuple[int, ...]) -> Array:
         if self.style == "large":
             return self.random.uniform(0, 255, shape)
-        if self.style != "varied":
-            return self.random.uniform(0.1, 0.9, shape)
-        data = np.asarray(self.random.normal(size=shape))
+        is_signed = self.style == "varied"
+        data = self.random.normal(size=shape) if is_signed else self.random.uniform(0.1, 0.9, shape)
         for column, thresholds in sorted(self.hint.thresholds.items()):
             if len(shape) == 2 and column < shape[1]:  # On a threshold, or just beside it.
                 near = self.random.choice(sorted(thresholds), shape[0])
                 data[:, column] = near + self.random.integers(-1, 2, shape[0]) * abs(near) / 100
-        return data
+        return np.asarray(data)
 
     def _integers(self, dtype: DType, shape: tuple[int, ...]) -> Array:
         hint, (least, most) = self.hint, dtype.limits

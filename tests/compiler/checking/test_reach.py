@@ -96,3 +96,12 @@ def test_element_types_are_compared():
     wrong = text.replace("float[N] y", "double[N] y").replace("to=1", "to=11")
     assert "it is double" in str(onnxc.check(parse(text), parse(wrong)))
     assert onnxc.check(parse(wrong), onnxc.compile(parse(wrong), 13, without_types="double")).passed
+
+
+def test_features_straddle_the_thresholds_of_a_tree():
+    text = """(float[N,1] x) => (float[N,1] y) { s = ai.onnx.ml.Scaler<offset=[900.0], scale=[0.1]>(x)
+        y = ai.onnx.ml.TreeEnsembleRegressor<n_targets=1, nodes_treeids=[0,0,0], nodes_nodeids=[0,1,2],
+        nodes_featureids=[0,0,0], nodes_modes=["BRANCH_LEQ","LEAF","LEAF"], nodes_values=[2.0,0.0,0.0],
+        nodes_truenodeids=[1,0,0], nodes_falsenodeids=[2,0,0], target_treeids=[0,0],
+        target_nodeids=[1,2], target_ids=[0,0], target_weights=[5.0,7.0]>(s) }"""
+    assert onnxc.check(parse(text), parse(text.replace("7.0", "8.0"))).status == "mismatch"
