@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ import onnx
 
 from onnxc.compilation import Compilation, lift_module, lowest_opset
 from onnxc.diagnostics import CompileError, Diagnostic
-from onnxc.dialects.onnx.opsets import OLDEST_TARGET
 from onnxc.ir.graph import Module
 from onnxc.ir.verifier import verify
 from onnxc.lifting.reading import Source
@@ -99,15 +97,8 @@ def lower(module: Module, target_opset: int | None = None, **options: Any) -> Re
 
 def _prepared(module: Module, options: Options, typed: bool) -> Context:
     """Every stage takes the options, so each first makes the module's inputs fit them."""
-    context = context_for(module, _or_own_opset(module, options))
+    context = context_for(module, options)
     INPUTS.run(context)
     if typed and not module.inferred:
         TYPE_INFERENCE.run(context)
     return context
-
-
-def _or_own_opset(module: Module, options: Options) -> Options:
-    named = options.target_opset, options.runtime, options.target_file, options.ir_version
-    if any(each is not None for each in named):
-        return options
-    return replace(options, target_opset=max(module.opsets.get("", 0), OLDEST_TARGET))

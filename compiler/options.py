@@ -27,6 +27,7 @@ class Options:
     external_data: bool | None = None
     strict: bool = False
     definitions: Any = ()
+    simplify: bool = False
 
     @property
     def files(self) -> list[Path]:

@@ -19,7 +19,8 @@ from onnxc.passes.interface.score_tables import give_score_tables
 from onnxc.passes.repair.comparison_legalization import legalize_comparisons
 from onnxc.passes.repair.scalar_promotion import promote_scalars
 from onnxc.passes.rewriting.context import Context
-from onnxc.passes.simplify.clean_up import IDENTITIES, clean_up
+from onnxc.passes.simplify.clean_up import clean_up
+from onnxc.passes.simplify.simplification import PATTERNS, simplify
 from onnxc.passes.type_inference import infer_types
 from onnxc.target.choosing import choose_target
 
@@ -43,9 +44,10 @@ PASSES = (
     Pass("comparison-legalization", legalize_comparisons),
     Pass("opset-downgrade", make_legal),
     Pass("clean-up", clean_up, after_errors=False),
+    Pass("simplify", simplify, after_errors=False),
     FINISHING,
 )
-RULE_SETS = (CONVERSIONS, IDENTITIES)
+RULE_SETS = (CONVERSIONS, PATTERNS)
 
 Observer: TypeAlias = Callable[[str, Module], None]
 """Is called after each pass, with its name."""

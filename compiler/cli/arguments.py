@@ -20,9 +20,6 @@ _EXIT_STATUS = """exit status:
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     arguments = parser.parse_args(argv)
-    targets = arguments.target_opset, arguments.runtime, arguments.target_file, arguments.ir_version
-    if all(each is None for each in targets):
-        parser.error("give --target-opset, --runtime, --target-file or --ir-version")
     arguments.check |= any(getattr(arguments, name) is not None for name in CHECK_OPTIONS)
     if arguments.report == "-" and arguments.emit == "ir" and arguments.output is None:
         parser.error("--report - and --emit ir would share standard output")
@@ -32,7 +29,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="onnxc",
-        usage="%(prog)s MODEL --target-opset N [-o OUT] [options]",
+        usage="%(prog)s MODEL [--target-opset N] [-o OUT] [options]",
         description="Compiles an ONNX model for another opset or runtime: the same results, or a\n"
         "refusal that names every blocker.",
         epilog=_EXIT_STATUS,
@@ -53,7 +50,12 @@ def _parser() -> argparse.ArgumentParser:
     flag("--version", action="version", version=f"onnxc {__version__}")
 
     flag = parser.add_argument_group("target").add_argument
-    flag("--target-opset", type=int, metavar="N", help="the opset to write, from 7 up")
+    flag(
+        "--target-opset",
+        type=int,
+        metavar="N",
+        help="the opset to write, from 7 up; default: the source's",
+    )
     flag("--runtime", metavar="NAME", help="onnxruntime-X.Y.Z, openvino-2023.0 or opencv-4.7")
     flag("--target-file", type=Path, metavar="FILE.toml", help="what a toolchain accepts")
     flag("--ir-version", type=int, metavar="N", help="default: the one that came with the opset")
@@ -94,6 +96,9 @@ def _parser() -> argparse.ArgumentParser:
         help="fix a named dimension in every input",
     )
     flag("--freeze-defaults", action="store_true", help="make inputs with defaults constants")
+
+    flag = parser.add_argument_group("edits").add_argument
+    flag("--simplify", action="store_true", help="fold, merge and fuse, with the same results")
 
     flag = parser.add_argument_group("output").add_argument
     flag("-o", "--output", type=Path, metavar="OUT", help="default: MODEL.opsetN.onnx beside it")

@@ -16,6 +16,7 @@ _VERBS = {
     "inline": "inlined",
     "freeze": "froze",
     "step": "converted",
+    "simplify": "simplified",
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import os
 import weakref
@@ -17,6 +18,7 @@ from onnxc.diagnostics import failure
 from onnxc.ir.dtypes import STRING, Array, DType
 
 _CHUNK = 2**20
+_SAMPLE_BYTES = 4096
 _COMPARED_ELEMENTS = 2**16
 
 
@@ -101,6 +103,27 @@ class Tensor:
         data = tuple(self.array().flat) if self.dtype is STRING else b"".join(self.chunks())
         return self.dtype, self.shape, data
 
+    @property
+    def sample(self) -> Hashable:
+        """Equal for tensors that may be equal. It reads little of a weight, and computes none."""
+        if isinstance(data := self._data, FileRange):
+            length = min(data.length, _SAMPLE_BYTES)
+            return (
+                self.dtype,
+                self.shape,
+                data.file.read(data.offset + (data.length - length) // 2, length),
+            )
+        if isinstance(data, bytes):
+            start = max(len(data) - _SAMPLE_BYTES, 0) // 2
+            return self.dtype, self.shape, data[start : start + _SAMPLE_BYTES]
+        return self.key
+
+    def equals(self, other: Tensor | None) -> bool:
+        """For a tensor with the same `sample`: whether all of their bytes agree."""
+        if other is self or other is None or self.dtype is STRING:
+            return other is not None
+        return _digest(self) == _digest(other)
+
     def array(self) -> Array:
         data = self._data
         if isinstance(data, np.ndarray):
@@ -134,4 +157,13 @@ class Tensor:
             stream = np.unpackbits(octets, axis=1, count=bits, bitorder="little")
             yield np.packbits(stream, bitorder="little").tobytes()
         else:
-            yield self.array().tobytes()
+            flat = self.array().ravel()
+            for start in range(0, flat.size, _CHUNK):
+                yield flat[start : start + _CHUNK].tobytes()
+
+
+def _digest(tensor: Tensor) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in tensor.chunks():
+        digest.update(chunk)
+    return digest.digest()

@@ -19,6 +19,8 @@ from onnxc.target.legality import Target
 from onnxc.target.names import dtype_named, operator_named
 
 _OLDEST_IR_VERSION = 3
+_WITHOUT_A_SOURCE_OPSET = 17
+"""For a model that imports only other domains. Runtimes have had it since 2022."""
 
 
 STAND_INS = {INT64: INT32, DOUBLE: FLOAT, FLOAT16: FLOAT}
@@ -88,7 +90,7 @@ def _opset(options: Options, consumers: list[Consumer], source: int | None) -> i
             )
         return opset
     if not consumers and options.ir_version is None:
-        raise OptionError("name a target: an opset, a runtime, a target file or an IR version")
+        return max(source or _WITHOUT_A_SOURCE_OPSET, OLDEST_TARGET)
     opset = min([max(source or NEWEST_OPSET, OLDEST_TARGET), *limits])
     _within(opset, "the target opset", OLDEST_TARGET, NEWEST_OPSET)
     if not limits:  # Then the IR version says how old the consumer is.

@@ -6,8 +6,7 @@ from collections.abc import Callable, Hashable
 
 from onnxc.dialects.onnx.control_flow import known_branch
 from onnxc.ir.errors import MalformedError
-from onnxc.ir.graph import Maker, Op, Region, Value
-from onnxc.ir.inference import infer_leniently
+from onnxc.ir.graph import Maker, Op, Region
 from onnxc.ir.rewriter import Replacement, drop_unused_outputs, remove_dead_code, rewrite
 from onnxc.ir.types import element_dtype
 from onnxc.ir.verifier import type_fault
@@ -16,6 +15,8 @@ from onnxc.passes.conversion.costs import Costs
 from onnxc.passes.conversion.legalizer import Stuck, case_of
 from onnxc.passes.conversion.search import Search
 from onnxc.passes.rewriting.context import Context
+from onnxc.passes.rewriting.refreshing import Refresher
+from onnxc.passes.rewriting.results import INLINED
 from onnxc.passes.rewriting.rule import Role
 from onnxc.passes.rewriting.sharing import Available
 from onnxc.passes.rewriting.trace import Trace
@@ -43,7 +44,7 @@ class _Driver:
         self.failures: dict[Op, Stuck | MalformedError] = {}
         self.hopeless: dict[Hashable, Stuck] = {}
         self.costs = Costs(context)
-        self.stale: set[Op] = set()
+        self.refresher = Refresher()
         self.available = Available()
 
     def is_invalid(self, op: Op) -> bool:
@@ -51,34 +52,21 @@ class _Driver:
         return op in self.context.module.malformed or type_fault(op) is not None
 
     def visit(self, op: Op) -> Replacement | None:
-        if op in self.stale:
-            before = [_knowledge(value) for value in op.results]
-            infer_leniently(op)
-            self._spread(op.results, op.results, before)
+        self.refresher.refresh(op)
         replacement = self._visit_regions(op) or self._replace(op)
         if replacement or self.target.accepts(op):
             keys = self.available.keys(op)
             if self.available.find(op, keys) is None:
                 self.available.add(keys, replacement.values if replacement else op.outputs)
         if replacement:
-            pairs = [(old, new) for old, new in zip(op.outputs, replacement.values) if old and new]
-            olds, news = [old for old, _ in pairs], [new for _, new in pairs]
-            self._spread(olds, news, [_knowledge(old) for old in olds])
+            self.refresher.replacing(op, replacement.values)
         return replacement
-
-    def _spread(self, olds: list[Value], news: list[Value], before: list[object]) -> None:
-        """Where a result turns out better known than inference had it, its users may be too."""
-        for old, new, known in zip(olds, news, before):
-            if _knowledge(new) != known:
-                self.stale.update(old.uses)
 
     def _visit_regions(self, op: Op) -> Replacement | None:
         branch = known_branch(op) if op.regions and self.selects is None else None
         if branch and (self.context.fixes_shapes or not _is_legal(op, self.target)):
             rewrite(branch, self.visit)
-            self.log.add(
-                "rewrite", "inline", "inlined the branch that {node} takes", op.origin.node
-            )
+            self.log.add("rewrite", "inline", INLINED, op.origin.node)
             return Replacement(branch.ops, branch.results)
         for region in op.regions.values():
             with self.available.region():
@@ -145,8 +133,3 @@ _REWRITES = {
 def _is_legal(op: Op, target: Target) -> bool:
     regions: list[Region] = list(op.regions.values())
     return target.accepts(op) and all(target.accepts(o) for r in regions for o in r.walk())
-
-
-def _knowledge(value: Value) -> object:
-    sizes = [dim if isinstance(dim, int) else None for dim in value.shape or ()]
-    return value.type.key, value.shape is None, sizes, value.const is None

@@ -13,6 +13,8 @@ import numpy as np
 from onnxc import limits
 from onnxc.dialects.catalog import history, schema_at
 from onnxc.dialects.onnx.control_flow import known_branch
+from onnxc.dialects.onnx.traits import RESHAPES
+from onnxc.dialects.onnx.weight_folding import rearranged
 from onnxc.ir.bounds import tighten
 from onnxc.ir.dims import MAX_SIZE
 from onnxc.ir.dtypes import BOOL, FLOAT, INT64, STRING, Array, DType
@@ -28,6 +30,7 @@ from onnxc.passes.rewriting.expr import Expr, Operand, Size
 
 PINNED_OPSET = 21
 """Formulas are written against this opset. A later operator is built at its first version."""
+_REARRANGING = RESHAPES | {"Transpose"}
 
 
 class Builder:
@@ -75,6 +78,12 @@ class Builder:
         infer(op, _keep_as_built)
         if all(value.const is not None for value in op.results):
             return [value and value.const and Value.constant(value.const) for value in op.outputs]
+        if (
+            op.kind in _REARRANGING
+            and _may_rearrange(op.operands[0])
+            and (weight := rearranged(op))
+        ):
+            return [Value.constant(weight)]
         if len(op.outputs) == 1 and (result := op.results[0]).elements:
             for operand in op.operands:
                 if operand.elements == result.elements and operand.type == result.type:
@@ -267,6 +276,11 @@ class Builder:
             return [Expr(self, value) for value in self._copy(region, copies)]
 
         return self.region([value.type for value in region.inputs], body, region.name)
+
+
+def _may_rearrange(value: Value) -> bool:
+    """Only a weight whose users are all alike, since otherwise it would be stored twice."""
+    return value.const is not None and len({user.kind for user in value.uses}) < 2
 
 
 def is_seeded(op: Op) -> bool:

@@ -2,73 +2,153 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
+from onnxc.dialects.onnx.control_flow import known_branch
 from onnxc.ir.bounds import is_within, tighten
 from onnxc.ir.errors import Decline, MalformedError, require
 from onnxc.ir.graph import Op, Value
-from onnxc.ir.rewriter import Replacement, remove_dead_code, rewrite, set_inputs
+from onnxc.ir.parameters import Unknown
+from onnxc.ir.rewriter import Replacement, detach, remove_dead_code, rewrite, set_inputs
 from onnxc.passes.rewriting.builder import Builder
 from onnxc.passes.rewriting.context import Context
 from onnxc.passes.rewriting.match import Attempt, Match
-from onnxc.passes.rewriting.results import live_ops, result_values
-from onnxc.passes.rewriting.rule import Rule
+from onnxc.passes.rewriting.refreshing import Refresher
+from onnxc.passes.rewriting.results import (
+    INLINED,
+    casualties,
+    constant_bytes,
+    constant_growth,
+    live_ops,
+    result_values,
+)
+from onnxc.passes.rewriting.rule import Rule, Trigger
 from onnxc.passes.rewriting.rule_set import RuleSet
 from onnxc.passes.rewriting.sharing import Available, Constants
 from onnxc.passes.rewriting.stepping import carry
 from onnxc.passes.rewriting.trace import Trace
 
+_MAX_SWEEPS = 8
+_REACH = 6
+_FREE_BYTES, _FREE_SHARE = 2**20, 0.01
+"""By how much patterns may grow a model's constants, all together."""
+
 
 def apply_greedily(context: Context, patterns: RuleSet, selects: Callable[[Op], bool]) -> None:
-    """Rewrites the selected operators, merges what is computed twice, and drops dead code."""
-    rewrite(context.module.graph, _Greedy(context, patterns, selects).visit, again=True)
-    remove_dead_code(context.module.graph)
+    """One sweep, which rewrites the selected operators and merges what rules computed twice."""
+    _Greedy(context, patterns, selects, math.inf).sweep()
 
 
+def simplify_greedily(context: Context, patterns: RuleSet) -> None:
+    """Sweeps until nothing changes. It merges the source's duplicates too, and reports."""
+    literals = {v for op in context.module.graph.walk() for v in op.operands if v.is_literal}
+    room = _FREE_BYTES + _FREE_SHARE * constant_bytes(literals)
+    driver = _Greedy(context, patterns, lambda _: True, room, is_thorough=True)
+    for _ in range(_MAX_SWEEPS):
+        if not driver.sweep():
+            break
+
+
+@dataclass
 class _Greedy:
-    def __init__(self, context: Context, patterns: RuleSet, selects: Callable[[Op], bool]) -> None:
-        self.context, self.patterns, self.selects = context, patterns, selects
-        self.available, self.constants = Available(), Constants()
+    context: Context
+    patterns: RuleSet
+    selects: Callable[[Op], bool]
+    room: float
+    """The bytes by which constants may still grow."""
+    is_thorough: bool = False
+
+    def __post_init__(self) -> None:
+        self.constants, self.refresher = Constants(by_data=self.is_thorough), Refresher()
+        self.available, self.changed = Available(), False
+        self.settled: set[Op] = set()
+
+    def sweep(self) -> bool:
+        graph, self.available, self.changed = self.context.module.graph, Available(), False
+        rewrite(graph, self.visit, again=True)
+        remove_dead_code(graph)
+        return self.changed
 
     def visit(self, op: Op) -> Replacement | None:
+        if self.is_thorough:
+            self.refresher.refresh(op, keep_bounds=True)
+            if branch := known_branch(op):
+                self.context.log.add("rewrite", "inline", INLINED, op.origin.node)
+                return self._taken(op, Replacement(branch.ops, branch.results))
         for region in op.regions.values():
             with self.available.region():
                 rewrite(region, self.visit, again=True)
-        if self.selects(op) and (replacement := self._rewritten(op)):
-            return replacement
+        if op not in self.settled and self.selects(op) and (replacement := self._rewritten(op)):
+            return self._taken(op, replacement)
+        self.settled.add(op)
         if (inputs := [value and self.constants.shared(value) for value in op.inputs]) != op.inputs:
             set_inputs(op, inputs)
         keys = self.available.keys(op)
         if (earlier := self.available.find(op, keys)) is None:
             self.available.add(keys, op.outputs)
-        elif op.is_from_rule and self._inherit_bounds(op, earlier):
-            return Replacement([], earlier)
+        elif (op.is_from_rule or self.is_thorough) and self._inherit_bounds(op, earlier):
+            return self._taken(op, Replacement([], earlier))
         return None
 
+    def _taken(self, op: Op, replacement: Replacement) -> Replacement:
+        """Lets go of what dies with the operator, so that the counts of users stay true."""
+        self.changed = True
+        if not self.is_thorough:
+            return replacement
+        if not op.is_from_rule and not op.regions:
+            self.context.log.add("rewrite", "simplify", "simplified {node}", op.origin.node)
+        self.refresher.replacing(op, replacement.values)
+        dead = casualties(op, replacement)
+        self.available.bury(dead)
+        for each in dead:
+            detach(each)
+        read = (value for each in (*dead, *replacement.ops) for value in each.operands)
+        self._unsettle([*op.results, *(value for value in read if value.op or len(value.uses) < 3)])
+        return replacement
+
+    def _unsettle(self, values: list[Value]) -> None:
+        """Patterns look back a few operators, so those that far ahead get another try."""
+        for _ in range(_REACH):
+            users = {user for value in values for user in value.uses} & self.settled
+            self.settled -= users
+            values = [value for user in users for value in user.results]
+
     def _rewritten(self, op: Op) -> Replacement | None:
-        """The result of the first pattern that fits, and whose operators are all legal."""
+        """The result of the first pattern that fits, pays, and builds only legal operators."""
         context = self.context
         if not (candidates := self.patterns.candidates(op, context.target)):
             return None
         trace = Trace(lambda: f"{op!r} is legal, and may be simplified")
         attempt = Attempt(context, context.preferred, op, trace)
         replacement = None
-        for rule, _ in candidates:
-            with suppress(Decline, MalformedError), trace.trying(rule):
-                replacement = self._apply(rule, op, attempt)
+        for rule, trigger in candidates:
+            with suppress(Decline, MalformedError, Unknown), trace.trying(rule):
+                replacement = self._apply(rule, trigger, op, attempt)
                 break
         if replacement or not op.is_from_rule:
             context.record(op, trace)
         return replacement
 
-    def _apply(self, rule: Rule, op: Op, attempt: Attempt) -> Replacement:
+    def _apply(self, rule: Rule, trigger: Trigger, op: Op, attempt: Attempt) -> Replacement:
         b = Builder.replacing(op)
         values = result_values(op, rule.function(Match(op, b, attempt), b), b)
         built = live_ops(b.ops, [value for value in values if value])
-        ops = [each for new in built for each in _at_the_target(new, attempt)]
+        found = Replacement(
+            [each for new in built for each in _at_the_target(new, attempt)], values
+        )
+        growth = 0
+        if self.is_thorough:
+            dead = casualties(op, found)
+            pays = trigger.saves is None or len(dead) - len(found.ops) >= trigger.saves
+            require(pays, "it would not leave fewer operators")
+            growth = constant_growth(dead, found)
+            require(growth <= self.room, "the file would grow")
         require(self._inherit_bounds(op, values), "its users rely on bounds that would be lost")
-        return Replacement(ops, values)
+        self.room -= max(growth, 0)
+        return found
 
     def _inherit_bounds(self, op: Op, values: Sequence[Value | None]) -> bool:
         """Keeps the bounds that rules promised, since a user may be legal only by them."""

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from onnxc.ir.bounds import tighten
 from onnxc.ir.graph import Op, Value
+from onnxc.ir.rewriter import Replacement
 from onnxc.ir.types import meet
 from onnxc.passes.rewriting.builder import Builder
 from onnxc.passes.rewriting.expr import Expr
 from onnxc.passes.rewriting.rule import Results
+
+INLINED = "inlined the branch that {node} takes"
 
 
 def result_values(op: Op, found: Results, b: Builder) -> list[Value | None]:
@@ -41,3 +46,31 @@ def live_ops(ops: list[Op], wanted: list[Value]) -> list[Op]:
             for each in op.walk() if op.regions else (op,):
                 needed.update(each.operands)
     return live[::-1]
+
+
+def casualties(op: Op, replacement: Replacement) -> list[Op]:
+    """The operator, and those that nothing needs once it is replaced."""
+    needed = {value for new in replacement.ops for each in new.walk() for value in each.operands}
+    needed.update(value for value in replacement.values if value)
+    dead, pending = {op: None}, [op]
+    while pending:
+        for producer in filter(None, [value.op for value in pending.pop().operands]):
+            is_needed = (v in needed or not v.uses.keys() <= dead.keys() for v in producer.results)
+            if producer not in dead and not producer.regions and not any(is_needed):
+                dead[producer] = None
+                pending.append(producer)
+    return list(dead)
+
+
+def constant_bytes(values: Iterable[Value | None]) -> int:
+    return sum(each.nbytes for each in {value.const for value in values if value and value.const})
+
+
+def constant_growth(dead: list[Op], replacement: Replacement) -> int:
+    """The bytes of the constants that come, less those of the ones that go."""
+    read = {v for new in replacement.ops for v in new.operands}.union(
+        filter(None, replacement.values)
+    )
+    old = {value for op in dead for value in op.operands if value.is_literal} - read
+    comes = (value for value in read if value.is_literal and not value.uses)
+    return constant_bytes(comes) - constant_bytes(v for v in old if v.uses.keys() <= set(dead))

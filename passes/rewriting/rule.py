@@ -53,6 +53,8 @@ class Trigger(NamedTuple):
     """If set, only an operator that breaks this constraint is a case."""
     guard: Guard | None = None
     """A quick test that spares the driver the attempt."""
+    saves: int | None = None
+    """By how many operators a pattern must shrink the graph for its result to be taken."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,11 +113,14 @@ def works_around(
 
 
 def simplifies(
-    kinds: str | Iterable[str], priority: int = USUAL
+    kinds: str | Iterable[str], priority: int = USUAL, saves: int = 1
 ) -> Callable[[Formula | Rule], Rule]:
-    """A pattern for the greedy driver. It ends at a legal operator of one of these kinds."""
+    """A pattern for the greedy driver. It ends at a legal operator of one of these kinds.
+
+    With `saves=0` it may leave as many operators as there were. No pattern may then undo it.
+    """
     names = kinds.split() if isinstance(kinds, str) else sorted(kinds)
-    return rule(*(Trigger(Role.SIMPLIFY, kind) for kind in names), priority=priority)
+    return rule(*(Trigger(Role.SIMPLIFY, kind, saves=saves) for kind in names), priority=priority)
 
 
 def lowers(kinds: str, version: int) -> Callable[[Step | Rule], Rule]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,10 +22,15 @@ class Available:
         self._results: dict[Hashable, tuple[Sequence[Value | None], int]] = {}
         self._depth = 0
         self._twins: dict[Value, Value] = {}
+        self._buried: set[Op | None] = set()
 
     @property
     def is_nested(self) -> bool:
         return self._depth > 0
+
+    def bury(self, ops: Iterable[Op]) -> None:
+        """Their results are no longer to be had."""
+        self._buried.update(ops)
 
     def mark(self) -> int:
         return len(self._results)
@@ -62,6 +68,8 @@ class Available:
         for key in keys:
             if key in self._results:
                 earlier, depth = self._results[key]
+                if self._buried and any(each and each.op in self._buried for each in earlier):
+                    continue
                 for old, new in zip(op.outputs, earlier):
                     if old and new:
                         self._twins[old] = new
@@ -93,17 +101,23 @@ def _attribute(value: Any) -> Hashable:
 
 
 class Constants:
-    """One value for all constants with the same data, unless the source told them apart."""
+    """One value for all constants with the same data. The source's count only `by_data`."""
 
-    def __init__(self) -> None:
-        self._by_data: dict[Hashable, Value] = {}
+    def __init__(self, by_data: bool = False) -> None:
+        self._by_data = by_data
+        self._known: dict[Hashable, list[Value]] = defaultdict(list)
         self._shared: dict[Value, Value] = {}
 
     def shared(self, value: Value) -> Value:
-        if value.const is None or not value.is_literal:
+        if (tensor := value.const) is None or not value.is_literal:
             return value
-        if value.name:
-            return self._by_data.setdefault(value.const, value)
         if value not in self._shared:
-            self._shared[value] = self._by_data.setdefault(value.const.key, value)
+            by_name = value.name and not self._by_data
+            peers = self._known[
+                tensor if by_name else tensor.sample if self._by_data else tensor.key
+            ]
+            same = (each for each in peers if not self._by_data or tensor.equals(each.const))
+            self._shared[value] = next(same, value)
+            if self._shared[value] is value:
+                peers.append(value)
         return self._shared[value]

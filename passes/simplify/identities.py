@@ -7,6 +7,7 @@ from onnxc.ir import dims
 from onnxc.ir.dtypes import BOOL, STRING
 from onnxc.passes.rewriting import Builder, Decline, Expr, Match, require, simplifies
 from onnxc.passes.rewriting.rule import FOLDING, Role, Trigger, has_known_results, rule
+from onnxc.passes.simplify.order import Order
 
 _LONGEST_CHAIN = 4
 
@@ -16,14 +17,14 @@ def known_results(op: Match, b: Builder) -> list[Expr | None]:
     return op.constants()
 
 
-@simplifies("Cast Identity")
+@simplifies("Cast Identity", priority=Order.IDENTITIES)
 def same_type(op: Match, b: Builder) -> Expr:
     (x,) = op.inputs
     require(x.type.key == op.result.type.key and (op.kind == "Identity" or x.value.dtype))
     return x
 
 
-@simplifies("Cast")
+@simplifies("Cast", saves=0, priority=Order.IDENTITIES)
 def cast_of_a_cast(op: Match, b: Builder) -> Expr:
     """The first cast may go if it loses nothing, and the second treats both types alike."""
     x, middle, result = (
@@ -41,27 +42,27 @@ def cast_of_a_cast(op: Match, b: Builder) -> Expr:
     return x if x.dtype is result else op.again(x)
 
 
-@simplifies("Transpose")
+@simplifies("Transpose", priority=Order.IDENTITIES)
 def same_order(op: Match, b: Builder) -> Expr:
     require(op.attrs["perm"] is not None and list(op.attrs["perm"]) == sorted(op.attrs["perm"]))
     return op.inputs[0]
 
 
-@simplifies("Transpose")
+@simplifies("Transpose", saves=0, priority=Order.IDENTITIES)
 def transpose_of_a_transpose(op: Match, b: Builder) -> Expr:
     first = op.inputs[0].producer("Transpose")
     require(op.attrs["perm"] is not None and "perm" in first.attrs)
     return Expr(b, first.operands[0]).transpose(*(first.attrs["perm"][n] for n in op.attrs["perm"]))
 
 
-@simplifies(RESHAPES | {"Expand", "Tile"})
+@simplifies(RESHAPES | {"Expand", "Tile"}, priority=Order.IDENTITIES)
 def same_shape(op: Match, b: Builder) -> Expr:
     x = op.inputs[0]
     require(x.value.shape is not None and x.type == op.result.type)
     return x
 
 
-@simplifies(RESHAPES)
+@simplifies(RESHAPES, priority=Order.IDENTITIES)
 def reshapes_that_cancel(op: Match, b: Builder) -> Expr:
     """The start of a chain of them that ends at the shape with which it began."""
     x = op.inputs[0]
@@ -72,7 +73,7 @@ def reshapes_that_cancel(op: Match, b: Builder) -> Expr:
     raise Decline
 
 
-@simplifies("Reshape")
+@simplifies("Reshape", saves=0, priority=Order.IDENTITIES)
 def reshape_of_a_reshape(op: Match, b: Builder) -> Expr:
     """Only if no size can be a zero, which would copy from the shape in between."""
     x, shape = Expr(b, op.inputs[0].producer(RESHAPES).operands[0]), op.inputs[1]
@@ -81,6 +82,6 @@ def reshape_of_a_reshape(op: Match, b: Builder) -> Expr:
     return op.again(x, shape)
 
 
-@simplifies("Not")
+@simplifies("Not", priority=Order.IDENTITIES)
 def double_negation(op: Match, b: Builder) -> Expr:
     return Expr(b, op.inputs[0].producer("Not").operands[0])

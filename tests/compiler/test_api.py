@@ -67,7 +67,6 @@ def test_errors_cross_process_boundaries():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "name a target"),
         ({"target_opset": 6}, "from 7 to"),
         ({"target_opset": 13, "without": "Gleu"}, "did you mean 'Gelu'"),
         ({"target_opset": 13, "without_types": "float"}, "float cannot be removed"),

@@ -68,7 +68,6 @@ def test_dry_run(onnxc_):
         ("blocked.onnx --target-opset 8", 1, "cannot express StringConcat-20"),
         ("nothing.onnx --target-opset 8", 1, "cannot read nothing.onnx"),
         ("big.onnx --target-opset 8 -o no/o.onnx", 1, "cannot write"),
-        ("big.onnx", 2, "give --target-opset"),
         ("big.onnx --target-opset 99", 2, "from 7 to"),
         ("big.onnx --target-opset 8 --input-shape x", 2, "is not like images:1,3,640,640"),
         ("big.onnx --target-opset 8 --dim M=1", 2, "there is 'N'"),

@@ -32,6 +32,7 @@ def options_for(graph, source, feed, promised, folder):
         "without": [random.choice(kinds)] if one_in(random, 8) else [],
         "without_types": promised["removed"],
         "assume_finite": promised["finite"],
+        "simplify": one_in(random, 3),
     }
     if not one_in(random, 4):
         options["without"] += sorted({kind.rpartition(".")[0] for kind in kinds} - {""})

@@ -144,6 +144,7 @@ class Graph:
         tame |= self.finite and dtype.kind == "f"
         if dtype in self.stand_ins:
             return self.data(self.stand_ins[dtype], shape, tame=True).astype(dtype)
+        require(dtype.kind in "bfiu")
         if dtype.kind == "b":
             return np.asarray(numbers.random(shape) < 0.5)
         if dtype.kind == "f":
@@ -215,7 +216,7 @@ class Graph:
         for each in results:
             self.keep_promises(each, moved=kind in MOVES)
         self.nodes.append(node)
-        self.pool += results
+        self.pool += [each for each in results if each.dtype in DTYPES]
         self.results += results
         return results[0]
 

@@ -109,7 +109,8 @@ def assert_same(got, want, rtol=0.0, atol=0.0):
 def assert_legal(model, target, feeds=()):
     """The full checker, and what it lets through: negative axes and indices before opset 11."""
     assert {each.domain: each.version for each in model.opset_import}[""] == target
-    onnx.checker.check_model(model, full_check=True)
+    if "SimplifiedLayerNormalization" not in operators(model):  # Only onnxruntime knows it.
+        onnx.checker.check_model(model, full_check=True)
     if target >= 11:
         return
     for node in nodes(model.graph):

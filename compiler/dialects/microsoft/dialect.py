@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import tomllib
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
@@ -26,6 +27,8 @@ _TRAITS = {
     Trait.NEEDS_ITS_TYPES: "MurmurHash3",
 }
 _UNLIMITED = 2**31
+_EXPERIMENTS = "Affine Crop DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh".split()
+_EXPERIMENTS_ENDED = 10
 
 
 class MicrosoftDialect(Dialect):
@@ -53,7 +56,10 @@ class MicrosoftDialect(Dialect):
         )
         attributes = {key: _attribute(each) for key, each in table.get("attributes", {}).items()}
         counts = _counts(inputs), _counts(outputs)
-        return [Schema(self, domain, name, self.newest, inputs, outputs, attributes, *counts)]
+        schema = Schema(self, domain, name, self.newest, inputs, outputs, attributes, *counts)
+        if kind in _EXPERIMENTS:
+            return [schema, replace(schema, version=_EXPERIMENTS_ENDED, deprecated=True)]
+        return [schema]
 
     @cached_property
     def _tables(self) -> dict[str, Any]:

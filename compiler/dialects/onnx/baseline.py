@@ -79,15 +79,22 @@ def _restored(op: Op, index: int, type: Type) -> Type:
     return TensorType(UNDEFINED, type.shape) if guessed else type
 
 
+def node_of(op: Op) -> onnx.NodeProto:
+    """The operator alone, with inputs `i0`, `i1`, ... and outputs `o0`, ..."""
+    assert op.schema
+    node = onnx.NodeProto(op_type=op.schema.name, domain=op.domain)
+    node.input.extend(f"i{n}" if each else "" for n, each in enumerate(op.inputs))
+    node.output.extend(f"o{n}" if each else "" for n, each in enumerate(op.outputs))
+    for name, value in op.attrs.items():
+        node.attribute.append(write_attribute(name, value, op.schema.attributes[name].kind))
+    return node
+
+
 def _ask_onnx(
     op: Op, inputs: list[tuple[Type, Tensor | None] | None], names: dict[Sym, str]
 ) -> list[onnx.TypeProto]:
     assert op.schema
-    node = onnx.NodeProto(op_type=op.schema.name, domain=op.domain)
-    node.input.extend(f"i{n}" if each else "" for n, each in enumerate(inputs))
-    node.output.extend(f"o{n}" if each else "" for n, each in enumerate(op.outputs))
-    for name, value in op.attrs.items():
-        node.attribute.append(write_attribute(name, value, op.schema.attributes[name].kind))
+    node = node_of(op)
     given = {f"i{n}": each for n, each in enumerate(inputs) if each}
     if not all(element_dtype(type) for type, _ in given.values()):
         return [write_type(OPEN)] * len(op.outputs)

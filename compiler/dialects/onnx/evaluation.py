@@ -32,7 +32,7 @@ def fold(op: Op) -> bool:
     if op.kind not in EVALUATORS or not all(value.const for value in op.operands):
         return False
     sizes = [value.const.size for value in op.operands if value.const]
-    if max(sizes) > _MAX_OPERAND or (sizes[0] > FREE_GROWTH and _is_dequantizing(op)):
+    if max(sizes) > _MAX_OPERAND or (sizes[0] > FREE_GROWTH and is_dequantizing(op)):
         return False
     tensors = folded(op, max(FREE_GROWTH, sum(sizes)))
     for value, tensor in zip(op.outputs, tensors or ()):
@@ -54,7 +54,10 @@ def folded(op: Op, most: int) -> list[Tensor | None] | None:
                 op, [_operand(op, v.const) if v and v.const else None for v in op.inputs]
             )
             pairs = zip(op.outputs, arrays)
-            return [value and Tensor.of(array.astype(value.dtype.numpy)) for value, array in pairs]
+            return [
+                value and Tensor.of(array.astype(value.dtype.numpy, copy=False))
+                for value, array in pairs
+            ]
     except Unknown:
         return None
 
@@ -69,7 +72,7 @@ def _operand(op: Op, tensor: Tensor) -> Array:
     )
 
 
-def _is_dequantizing(op: Op) -> bool:
+def is_dequantizing(op: Op) -> bool:
     return op.kind == "Cast" and op.operands[0].dtype.bits <= 8 < op.results[0].dtype.bits
 
 
@@ -135,7 +138,8 @@ def _slice(op: Op, x: Array, *_: Array | None) -> Array:
     axes = constant_parameter(op, "axes") or range(len(starts))
     steps = constant_parameter(op, "steps") or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps):
-        x = x.take(np.array(slice_range(x.shape[axis], start, end, step), np.int64), axis)
+        places = slice_range(x.shape[axis], start, end, step)
+        x = x.take(np.arange(places.start, places.stop, places.step, dtype=np.int64), axis)
     return x
 
 

@@ -79,7 +79,7 @@ def _sliced(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
         return len(slice_range(*integers((size, start, end, step))))
     if step == -1 and start == -1 and (end in OPEN_ENDS or dims.at_most(end, -dims.MAX_SIZE - 1)):
         return size
-    first, last = _clamped(start, size), _clamped(end, size)
+    first, last = _clamped(start, size), size if end in OPEN_ENDS else _clamped(end, size)
     if not isinstance(step, int) or step < 0 or first is None or last is None:
         return dims.derived(("slice", size, start, end, step))
     length = last - first if last == size else dims.maximum(last - first, 0)

@@ -1,0 +1,130 @@
+"""A layer's result times a constant, or plus one, as the same layer with other weights.
+
+Only layers that sum take part. Their rounding is a runtime's choice anyway, while that of plain
+arithmetic is exact, and a model may rely on it before a Floor or a comparison.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxc.dialects.onnx.traits import RESHAPES
+from onnxc.ir.dtypes import DOUBLE, FLOAT, Array
+from onnxc.ir.graph import Op
+from onnxc.ir.tensors import Tensor
+from onnxc.passes.rewriting import Builder, Expr, require
+from onnxc.passes.simplify.reading import constant_and_other
+
+_NORMS = ("LayerNormalization", "RMSNormalization")
+_PER_CHANNEL = ("BatchNormalization", "InstanceNormalization")
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
+_LAYERS = (*_CONVOLUTIONS, *_NORMS, *_PER_CHANNEL, "Gemm", "MatMul")
+_MAX_DEPTH = 8
+
+
+def weight_times(weight: Expr, factor: Array) -> Expr:
+    """It is computed when the model is written. A half would be rounded again, unless it is 1."""
+    tensor = weight.value.const
+    require(tensor and (weight.dtype in (FLOAT, DOUBLE) or weight.bounds == (1, 1)))
+    assert tensor
+    shape = np.broadcast_shapes(tensor.shape, factor.shape)
+    factor = factor.astype(tensor.dtype.numpy)
+    return weight.b.constant(
+        Tensor(tensor.dtype, shape, lambda: np.asarray(tensor.array() * factor))
+    )
+
+
+def along(data: Array, x: Expr, axis: int) -> Array:
+    """A constant that varies only along one axis of `x`, as a list of that axis's length."""
+    shape = (1,) * (x.rank - data.ndim) + data.shape
+    axis = x.axis(axis)
+    require(
+        len(shape) == x.rank and math.prod(shape) == shape[axis], "its constant is not per channel"
+    )
+    return np.broadcast_to(data.ravel(), [x.length(axis)])
+
+
+def _layer(x: Expr, kinds: Collection[str]) -> tuple[Op, list[Expr | None]]:
+    layer = x.producer(kinds)
+    require(len(layer.results) == 1 and len(x.value.uses) <= 1 and not layer.attr("training_mode"))
+    require(layer.attr("spatial") != 0)
+    operands = [value and Expr(x.b, value) for value in layer.inputs]
+    return layer, operands + [None] * (3 - len(operands))
+
+
+def _again(layer: Op, b: Builder, operands: Sequence[Expr | None], **attrs: Any) -> Expr:
+    assert layer.schema
+    return b.op(layer.schema, *operands, **layer.attrs | attrs)
+
+
+def _over_the_tail(data: Array, x: Expr, norm: Op) -> Array:
+    sizes = [x.length(axis) for axis in range(x.axis(norm.attr("axis")), x.rank)]
+    require(all(size == 1 for size in data.shape[: -len(sizes)]), "its constant spans other axes")
+    return np.broadcast_to(data.reshape(data.shape[-len(sizes) :]), sizes)
+
+
+def scaled(x: Expr, factor: Array, depth: int = _MAX_DEPTH) -> Expr:
+    """`x * factor` with no more operators than `x` has. Or declines."""
+    b, passes = x.b, RESHAPES | {"Transpose"} if factor.size == 1 else set()
+    layer, operands = _layer(x, {*_LAYERS, "Add", *passes})
+    data, weight, bias, *others = operands
+    assert data is not None
+    require(depth)
+    if layer.kind in passes:
+        return _again(
+            layer,
+            b,
+            [scaled(data, factor.reshape(()), depth - 1), *operands[1 : len(layer.inputs)]],
+        )
+    assert weight is not None
+    if layer.kind == "Add":
+        constant, rest = constant_and_other(layer, b)
+        return b.Add(scaled(rest, factor, depth - 1), weight_times(constant, factor))
+    if layer.kind == "MatMul":
+        if not weight.is_const:
+            require(factor.size == 1)
+            return b.MatMul(scaled(data, factor.reshape(()), depth - 1), weight)
+        require(weight.rank > 1)
+        return b.MatMul(data, weight_times(weight, along(factor, x, -1)))
+    factors = _over_the_tail(factor, x, layer) if layer.kind in _NORMS else along(factor, x, 1)
+    laid_out = factors
+    if layer.kind == "Conv" or layer.attr("transB"):
+        laid_out = factors.reshape(-1, *[1] * (weight.rank - 1))
+    elif layer.kind == "ConvTranspose":  # Its weights are [inputs, outputs of one group, ...].
+        rows = np.repeat(
+            factors.reshape(layer.attr("group"), -1), weight.length(0) // layer.attr("group"), 0
+        )
+        laid_out = rows.reshape(*rows.shape, *[1] * (weight.rank - 2))
+    bias = None if bias is None else weight_times(bias, factors)
+    return _again(
+        layer, b, [data, weight_times(weight, laid_out), bias, *others][: max(len(layer.inputs), 2)]
+    )
+
+
+def shifted(x: Expr, amount: Array) -> Expr:
+    """`x + amount` with no more operators than `x` has. Or declines."""
+    b = x.b
+    layer, (data, weight, bias, *others) = _layer(x, {*_LAYERS, "Add"} - {"RMSNormalization"})
+    assert data is not None and weight is not None
+    if layer.kind == "Add":
+        constant, rest = constant_and_other(layer, b)
+        rest.producer(_LAYERS)
+        return b.Add(rest, _plus(constant, amount))
+    if layer.kind == "MatMul":
+        require(data.rank == weight.rank == 2)
+        return b.Gemm(data, weight, b.constant(along(amount, x, 1).copy(), x.dtype))
+    amounts = _over_the_tail(amount, x, layer) if layer.kind in _NORMS else along(amount, x, 1)
+    require(bias is None or layer.attr("beta") in (None, 1))
+    total = b.constant(amounts.copy(), x.dtype) if bias is None else _plus(bias, amounts)
+    return _again(
+        layer, b, [data, weight, total, *others], **({"beta": None} if layer.kind == "Gemm" else {})
+    )
+
+
+def _plus(constant: Expr, amount: Array) -> Expr:
+    require(constant.dtype in (FLOAT, DOUBLE))
+    return constant.b.constant(constant.data("its bias") + amount, constant.dtype)

@@ -1,0 +1,147 @@
+"""Scales, biases, normalizations and pads, folded into the layer before or after them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onnxc import limits
+from onnxc.ir.dtypes import DOUBLE, FLOAT, Array
+from onnxc.ir.graph import Op
+from onnxc.ir.parameters import integers
+from onnxc.passes.formulas.windows import is_same_padded, windows
+from onnxc.passes.rewriting import Builder, Expr, Match, require, simplifies
+from onnxc.passes.simplify.affine import along, scaled, shifted, weight_times
+from onnxc.passes.simplify.algebra import gelu_of
+from onnxc.passes.simplify.order import Order
+from onnxc.passes.simplify.reading import constant_and_other, zero_padding
+
+_EXTREME = 1e12
+"""A factor beyond this, or below its inverse, might take a weight out of the range of floats."""
+
+
+def _numbers(constant: Expr, x: Expr) -> Array:
+    require(x.dtype.is_float and constant.rank <= x.rank)
+    require(math.prod(integers(constant.shape)) <= limits.FOLDED_ELEMENTS // 16)
+    data = constant.data("").astype(np.float64)
+    require(np.isfinite(data).all())
+    return data
+
+
+def _moderate(factor: Array) -> Array:
+    require((abs(factor) < _EXTREME).all() and ((abs(factor) > 1 / _EXTREME) | (factor == 0)).all())
+    return factor
+
+
+def _factor_of(op: Op, b: Builder) -> tuple[Expr, Array]:
+    """The other operand of a Mul or a Div by a constant, and what it is multiplied by."""
+    constant, x = constant_and_other(op, b)
+    factor = _numbers(constant, x)
+    require(op.kind == "Mul" or (constant.value is op.operands[1] and factor.all()))
+    require(op.results[0].shape == x.shape, "its constant adds to the shape")
+    return x, _moderate(factor if op.kind == "Mul" else 1 / factor)
+
+
+@simplifies("Div Mul", priority=Order.LAYERS)
+def scale_after(op: Match, b: Builder) -> Expr:
+    x, factor = _factor_of(op.raw, b)
+    require(factor.all() or x.source("LayerNormalization") or x.source("RMSNormalization"))
+    return scaled(x, factor)
+
+
+@simplifies("Add Sub", priority=Order.LAYERS)
+def bias_after(op: Match, b: Builder) -> Expr:
+    constant, x = constant_and_other(op.raw, b)
+    require(op.result.shape == x.shape and (op.kind == "Add" or x.value is op.inputs[0].value))
+    return shifted(x, _numbers(constant, x) * (1 if op.kind == "Add" else -1))
+
+
+@simplifies("BatchNormalization", priority=Order.LAYERS)
+def normalization_after(op: Match, b: Builder) -> Expr:
+    x, *parameters = op.inputs
+    require(
+        op.output_count == 1 and not op.attrs.get("training_mode") and op.attrs.get("spatial") != 0
+    )
+    require(all(each.is_const for each in parameters))
+    scale, bias, mean, variance = (
+        _numbers(each, x).reshape(-1, *[1] * (x.rank - 2)) for each in parameters
+    )
+    require((variance + op.attrs["epsilon"] > 0).all())
+    factor = scale / np.sqrt(variance + op.attrs["epsilon"])
+    require((abs(factor) < _EXTREME).all())
+    return shifted(scaled(x, factor), bias - mean * factor)
+
+
+@simplifies("Conv ConvTranspose Gemm MatMul", priority=Order.LAYERS)
+def scale_before(op: Match, b: Builder) -> Expr:
+    """Runtimes fuse a spelled-out Gelu only while it has its factor of a half.
+
+    Beside a convolution, the operator that goes is worth more.
+    """
+    given, weight, *rest = op.operands
+    assert given is not None and weight is not None
+    x, factor = _factor_of(given.producer("Div Mul"), b)
+    require(factor.all() and (op.kind.startswith("Conv") or not gelu_of(given.value)))
+    if factor.size > 1:
+        require(op.kind == "Conv" and op.attrs["group"] == 1)
+        factor = along(factor, x, 1).reshape(-1, *[1] * (x.rank - 2))
+    return op.again(
+        x, weight_times(weight, factor if factor.size > 1 else factor.reshape(())), *rest
+    )
+
+
+@simplifies("MatMul", priority=Order.LAYERS)
+def both_operands_scaled(op: Match, b: Builder) -> Expr:
+    require(op.dtype in (FLOAT, DOUBLE))  # Halves are scaled on both sides so as not to overflow.
+    (x, first), (y, second) = (_factor_of(each.producer("Div Mul"), b) for each in op.inputs)
+    require(first.size == second.size == 1)
+    return b.MatMul(x * (first.item() * second.item()), y)
+
+
+@simplifies("Conv", priority=Order.LAYERS)
+def bias_before(op: Match, b: Builder) -> Expr:
+    """Only without padding, which would be shifted too."""
+    given, weight = op.inputs
+    shift, bias = given.producer("Add Sub"), op.optional("B")
+    constant, x = constant_and_other(shift, b)
+    require(x.shape == given.shape and (shift.kind == "Add" or x.value is shift.operands[0]))
+    require(not is_same_padded(op) and not any(op.attrs["pads"] or ()) and op.attrs["group"] == 1)
+    require(op.dtype in (FLOAT, DOUBLE) and weight.is_const and (bias is None or bias.is_const))
+    amounts = along(_numbers(constant, x), x, 1) * (1 if shift.kind == "Add" else -1)
+    sums = weight.data("").reshape(weight.length(0), amounts.size, -1).sum(2, np.float64)
+    return op.again(
+        x, weight, b.constant(sums @ amounts + (0 if bias is None else bias.data("")), op.dtype)
+    )
+
+
+@simplifies("AveragePool Conv", priority=Order.LAYERS)
+def padding_before(op: Match, b: Builder) -> Expr:
+    """Not MaxPool, whose own padding is no zero."""
+    pad, axes = op.inputs[0].producer("Pad"), windows(op)
+    pads, rank = zero_padding(pad), len(axes) + 2
+    require(not any(pads[:2] + pads[rank : rank + 2]) and not is_same_padded(op))
+    own = [each.before for each in axes] + [each.after for each in axes]
+    total = [x + y for x, y in zip(own, pads[2:rank] + pads[rank + 2 :])]
+    changes: dict[str, Any] = {"auto_pad": None, "pads": total}
+    if op.kind == "AveragePool":
+        require((op.attrs["count_include_pad"] or not any(own)) and not op.attrs.get("ceil_mode"))
+        require(all(size < each.kernel for size, each in zip(total, axes * 2)))
+        changes["count_include_pad"] = 1
+    return op.again(Expr(b, pad.operands[0]), *op.operands[1:], **changes)
+
+
+@simplifies("Reshape", priority=Order.LAYERS)
+def product_on_flattened_rows(op: Match, b: Builder) -> Expr:
+    """MatMul takes the leading axes as they are."""
+    gemm = op.inputs[0].producer("Gemm MatMul")
+    rows, weight, *bias = (Expr(b, each) for each in gemm.operands)
+    x = Expr(b, rows.producer("Flatten Reshape").operands[0])
+    require(
+        rows.rank == weight.rank == 2 and x.shape[-1] == rows.shape[1] and not gemm.attr("transA")
+    )
+    require(gemm.attr("alpha") in (None, 1) and gemm.attr("beta") in (None, 1) and weight.is_const)
+    y = b.MatMul(x, weight.transpose(1, 0) if gemm.attr("transB") else weight)
+    require(y.shape == op.result.shape and all(each.rank < 2 for each in bias))
+    return y + bias[0] if bias else y
