@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 from onnxc.diagnostics import CompileError, Diagnostic, OptionError
 
 if TYPE_CHECKING:
-    from onnxc.api import Result, compile, explain, lift, lower, run_pass
+    from onnxc.api import compile, explain, lift, lower, run_pass
     from onnxc.checking.check import check
     from onnxc.checking.outcome import Check
+    from onnxc.result import Result
 
 __version__ = "0.1.0"
 __all__ = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable
 
 from onnxc.ir.graph import Value
@@ -22,7 +23,7 @@ def freeze_default(value: Value) -> str:
 
 
 def pin_input(value: Value) -> str:
-    return f"make the input '{value.name}' a constant"
+    return f"make the input '{value.name}' a constant: --input-value {value.name}=VALUE"
 
 
 def define(kind: str) -> str:
@@ -31,3 +32,9 @@ def define(kind: str) -> str:
 
 def remove_domain(domain: str) -> str:
     return f"--without {domain} expresses them in standard ONNX"
+
+
+def cut(starts: Iterable[str], stops: Iterable[str]) -> str:
+    lists = {"--start-at": ",".join(starts), "--stop-at": ",".join(stops)}
+    flags = (f"{flag} {shlex.quote(names)}" for flag, names in lists.items() if names)
+    return f"{' '.join(flags)} cuts off every blocker"

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import os
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-import onnx
-
+from onnxc.checking.measuring import measure_for
 from onnxc.compilation import Compilation, lift_module, lowest_opset
 from onnxc.diagnostics import CompileError, Diagnostic
 from onnxc.ir.graph import Module
@@ -17,25 +13,8 @@ from onnxc.lifting.reading import Source
 from onnxc.options import Options
 from onnxc.passes.rewriting.context import Context
 from onnxc.pipeline import FINISHING, INPUTS, TYPE_INFERENCE, context_for, pass_named, run_passes
-
-
-class Result:
-    """A compiled model. Its large weights stay in the source's files until they are needed."""
-
-    def __init__(self, compilation: Compilation) -> None:
-        self.compilation = compilation
-        self.diagnostics: tuple[Diagnostic, ...] = compilation.diagnostics
-        self.opset, self.ir_version = compilation.target.opset, compilation.target.ir_version
-        self.lowest_opset: int | None = None
-
-    @cached_property
-    def model(self) -> onnx.ModelProto:
-        """The model with its weights inline. Changing it does not change what `save` writes."""
-        return self.compilation.skeleton.filled()
-
-    def save(self, path: str | os.PathLike[str], external_data: bool | None = None) -> None:
-        """Writes the model atomically, and its weights to `<path>.data` if they are external."""
-        self.compilation.save(Path(path), external_data)
+from onnxc.report import Report
+from onnxc.result import Result
 
 
 def compile(
@@ -46,7 +25,9 @@ def compile(
     With `dry_run`, blockers are returned in the result, beside the lowest opset that has none.
     """
     chosen = Options(target_opset, **options)
-    result = Result(Compilation.of(lift(model, chosen.definitions), chosen))
+    module = lift(model, chosen.definitions)
+    report = _report_on(module)
+    result = Result(Compilation.of(module, chosen, measure=measure_for(chosen)), report)
     if dry_run:
         result.lowest_opset = lowest_opset(model, chosen)
     else:
@@ -83,6 +64,7 @@ def run_pass(
 def lower(module: Module, target_opset: int | None = None, **options: Any) -> Result:
     """Lowers a module whose operators are already legal at the target, or raises CompileError."""
     context = _prepared(module, Options(target_opset, **options), typed=True)
+    report = _report_on(module)
     for op in module.graph.walk():
         if violation := context.target.violation(op):
             message, node = f"{{node}} is not legal at {context.target}", op.origin.node
@@ -92,13 +74,19 @@ def lower(module: Module, target_opset: int | None = None, **options: Any) -> Re
     run_passes(context, [FINISHING])
     compilation = Compilation(context)
     compilation.skeleton  # noqa: B018  (Emit now: the caller still holds the module.)
-    return Result(compilation)
+    return Result(compilation, report)
 
 
 def _prepared(module: Module, options: Options, typed: bool) -> Context:
     """Every stage takes the options, so each first makes the module's inputs fit them."""
-    context = context_for(module, options)
+    context = context_for(module, options, measure=measure_for(options))
     INPUTS.run(context)
     if typed and not module.inferred:
         TYPE_INFERENCE.run(context)
     return context
+
+
+def _report_on(module: Module) -> Report:
+    report = Report(str(module.path) if module.path else None)
+    report.read(module)
+    return report

@@ -18,9 +18,9 @@ from onnxc.lifting.graphs import lift_model
 from onnxc.lifting.reading import Source, read
 from onnxc.lowering.emitting import Skeleton, emit
 from onnxc.lowering.naming import drop_stale_annotations
-from onnxc.lowering.writing import PROTOBUF_LIMIT, inline_size, write
+from onnxc.lowering.writing import PROTOBUF_LIMIT, data_path_of, inline_size, write
 from onnxc.options import Options
-from onnxc.passes.rewriting.context import Context
+from onnxc.passes.rewriting.context import Context, Measure
 from onnxc.passes.type_inference import settle_outputs
 from onnxc.pipeline import Observer, context_for, run_passes, without_garbage_collection
 from onnxc.progress import Progress, silent
@@ -40,10 +40,14 @@ class Compilation:
 
     @staticmethod
     def of(
-        module: Module, options: Options, after: Observer | None = None, watched: str | None = None
+        module: Module,
+        options: Options,
+        after: Observer | None = None,
+        watched: str | None = None,
+        measure: Measure | None = None,
     ) -> Compilation:
         """Runs every pass. For the node that is `watched`, the context keeps an explanation."""
-        context = context_for(module, options, watched)
+        context = context_for(module, options, watched, measure)
         nodes = watched_nodes(context)
         run_passes(context, after=after)
         conclude(context, nodes)
@@ -69,8 +73,8 @@ class Compilation:
         external: bool | None = None,
         progress: Progress = silent,
         also_read: Iterable[Path] = (),
-    ) -> None:
-        """No file that the run reads is replaced, but for the source itself."""
+    ) -> list[Path]:
+        """Returns the files. None that the run reads is replaced, but for the source itself."""
         module, skeleton = self.module, self.skeleton
         external = self.context.options.external_data if external is None else external
         inline_only = [each.name for each in self.target.consumers if each.inline_weights]
@@ -87,6 +91,7 @@ class Compilation:
             dict.fromkeys(read, "this run reads it"),
             progress,
         )
+        return [path, data_path_of(path)] if external else [path]
 
     def _verify(self) -> None:
         verify(self.module)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -77,6 +77,14 @@ class Log:
         nodes = self._groups.setdefault(group, [])
         if node and nodes[-1:] != [node[1]]:
             nodes.append(node[1])
+
+    def forget(self, nodes: Collection[str]) -> None:
+        """Takes back what was said of nodes that are no longer part of the model."""
+        for group, named in list(self._groups.items()):
+            if named:
+                named[:] = [each for each in named if each not in nodes]
+                if not named:
+                    del self._groups[group]
 
     @property
     def has_errors(self) -> bool:

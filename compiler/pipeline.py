@@ -14,11 +14,14 @@ from onnxc.options import Options, suggestion
 from onnxc.passes.conversion.finishing import finish
 from onnxc.passes.conversion.opset_downgrade import make_legal
 from onnxc.passes.conversion.rule_book import CONVERSIONS
+from onnxc.passes.halving import float16
+from onnxc.passes.interface.decided import fold_decided
 from onnxc.passes.interface.inputs import prepare_inputs
+from onnxc.passes.interface.port_types import change_port_types
 from onnxc.passes.interface.score_tables import give_score_tables
 from onnxc.passes.repair.comparison_legalization import legalize_comparisons
 from onnxc.passes.repair.scalar_promotion import promote_scalars
-from onnxc.passes.rewriting.context import Context
+from onnxc.passes.rewriting.context import Context, Measure
 from onnxc.passes.simplify.clean_up import clean_up
 from onnxc.passes.simplify.simplification import PATTERNS, simplify
 from onnxc.passes.type_inference import infer_types
@@ -33,7 +36,13 @@ class Pass:
     """Whether it still runs after an error, so that a refusal names all that is in the way."""
 
 
-INPUTS = Pass("inputs", prepare_inputs)
+def _prepare(context: Context) -> None:
+    if not context.module.inferred:
+        float16.check_options(context)
+    prepare_inputs(context)
+
+
+INPUTS = Pass("inputs", _prepare)
 TYPE_INFERENCE = Pass("type-inference", infer_types)
 FINISHING = Pass("finishing", finish, after_errors=False)
 PASSES = (
@@ -42,12 +51,15 @@ PASSES = (
     Pass("score-tables", give_score_tables),
     Pass("scalar-promotion", promote_scalars),
     Pass("comparison-legalization", legalize_comparisons),
+    Pass("input-values", fold_decided),
+    Pass("port-types", change_port_types),
     Pass("opset-downgrade", make_legal),
     Pass("clean-up", clean_up, after_errors=False),
     Pass("simplify", simplify, after_errors=False),
+    Pass("float16", float16.convert, after_errors=False),
     FINISHING,
 )
-RULE_SETS = (CONVERSIONS, PATTERNS)
+RULE_SETS = (CONVERSIONS, PATTERNS, float16.RULES)
 
 Observer: TypeAlias = Callable[[str, Module], None]
 """Is called after each pass, with its name."""
@@ -60,8 +72,11 @@ def pass_named(name: str) -> Pass:
     return passes[name]
 
 
-def context_for(module: Module, options: Options, watched: str | None = None) -> Context:
-    return Context(module, options, choose_target(options, module.opsets), CONVERSIONS, watched)
+def context_for(
+    module: Module, options: Options, watched: str | None = None, measure: Measure | None = None
+) -> Context:
+    target = choose_target(options, module.opsets)
+    return Context(module, options, target, CONVERSIONS, watched, measure)
 
 
 def run_passes(

@@ -6,13 +6,13 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxc import __version__
-from onnxc.diagnostics import Diagnostic
+from onnxc.diagnostics import Diagnostic, plain
 from onnxc.ir.graph import Module
 
 if TYPE_CHECKING:
@@ -30,10 +30,33 @@ class Side:
     opset: int | None
     ir_version: int
     operators: dict[str, int]
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    opsets: dict[str, int]
+    bytes: int | None = None
+    """Of its files, external weights included."""
+
+    @staticmethod
+    def of(module: Module, opsets: Mapping[str, int], ir_version: int) -> Side:
+        ops = list(module.graph.walk())
+        domains = sorted({"", *(op.domain for op in ops)} & opsets.keys())
+        return Side(
+            None,
+            opsets.get(""),
+            ir_version,
+            dict(sorted(Counter(op.kind for op in ops).items())),
+            {value.name: str(value.type) for value in module.graph.inputs},
+            {port.name: str(port.type) for port in module.outputs},
+            {domain or "ai.onnx": opsets[domain] for domain in domains},
+        )
+
+    @property
+    def count(self) -> int:
+        return sum(self.operators.values())
 
 
 class Report:
-    def __init__(self, source_path: str) -> None:
+    def __init__(self, source_path: str | None) -> None:
         self.status = "compiled"
         self.source: Side | None = None
         self.output: Side | None = None
@@ -43,22 +66,26 @@ class Report:
         self._source_path = source_path
 
     def read(self, module: Module) -> None:
-        opset, ir_version = module.opsets.get(""), module.envelope.ir_version
-        self.source = Side(self._source_path, opset, ir_version, _census(module))
+        self.source = Side.of(module, module.opsets, module.envelope.ir_version)
+        self.source.path = self._source_path
+        if module.path:
+            self.source.bytes = _size([module.path, *module.data_files])
 
     def compiled(self, compilation: Compilation) -> None:
         module, target = compilation.module, compilation.target
         self.diagnostics = compilation.diagnostics
         if not module.log.has_errors:
-            self.output = Side(None, target.opset, target.ir_version, _census(module))
+            self.output = Side.of(module, {**module.opsets, **target.opsets}, target.ir_version)
 
     def checked(self, check: Check) -> None:
         self.check = check
         if not check.passed:
             self.status = "mismatch" if check.status == "mismatch" else "not-checked"
 
-    def written(self, path: Path) -> None:
+    def written(self, files: Sequence[Path]) -> None:
+        """The model's own file comes first."""
         assert self.output
+        path, self.output.bytes = files[0], _size(files)
         self.status, self.output.path = "written", str(path)
 
     def fail(self, status: str, diagnostics: Iterable[Diagnostic]) -> None:
@@ -82,8 +109,34 @@ class Report:
         return json.dumps(document, indent=2, allow_nan=False)
 
 
-def _census(module: Module) -> dict[str, int]:
-    return dict(sorted(Counter(op.kind for op in module.graph.walk()).items()))
+def _size(files: Iterable[Path]) -> int | None:
+    """None for a pipe or the like."""
+    return sum(each.stat().st_size for each in set(files) if each.is_file()) or None
+
+
+def in_units(size: int) -> str:
+    unit = min((len(str(size)) - 1) // 3, 4)
+    return f"{size / 1000**unit:.{1 if unit else 0}f} {('bytes', 'kB', 'MB', 'GB', 'TB')[unit]}"
+
+
+def description(report: Report) -> list[str]:
+    """The source, for someone who has not seen it."""
+    source = report.source
+    assert source
+    opsets = ", ".join(f"{domain} {version}" for domain, version in source.opsets.items())
+    size = f", {in_units(source.bytes)}" if source.bytes else ""
+    faults = [d for d in report.diagnostics if d.kind in ("repair", "invalid", "blocker")]
+    lines = [f"{source.path or 'the model'}: opsets {opsets}, IR version {source.ir_version}{size}"]
+    for title, rows in {
+        "inputs": [f"{name}: {type}" for name, type in source.inputs.items()],
+        "outputs": [f"{name}: {type}" for name, type in source.outputs.items()],
+        "operators": [f"{n} {kind}" for kind, n in Counter(source.operators).most_common()],
+        "faults": [each.headline for each in faults],
+    }.items():
+        count = source.count if title == "operators" else len(rows)
+        lines += [f"{title}: {count or 'none'}", *(f"  {row}" for row in rows)]
+    lowest = report.lowest_opset
+    return [*map(plain, lines), f"lowest opset: {lowest or 'none'}"]
 
 
 def _without_infinity(items: list[tuple[str, Any]]) -> dict[str, Any]:

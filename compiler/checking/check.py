@@ -8,14 +8,13 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto
 
-from onnxc import api
 from onnxc.checking.commands import CheckWith, own_runtime
 from onnxc.checking.comparing import PRECISIONS, OutputError, as_table, compare, unlike, worst
 from onnxc.checking.engines import (
@@ -39,9 +38,11 @@ from onnxc.compilation import Compilation
 from onnxc.diagnostics import OptionError
 from onnxc.ir.dtypes import UNDEFINED, DType
 from onnxc.lifting.reading import Source
-from onnxc.options import suggestion
+from onnxc.options import Options, suggestion
 from onnxc.passes.interface.score_tables import LABELS_KEY
 from onnxc.progress import Advance, Progress, silent
+from onnxc.result import Result
+from onnxc.target.names import dtype_named
 
 _MOST_SLACK = 0.2
 
@@ -57,11 +58,12 @@ class CheckOptions:
     precision: str | None = None
     keep_failed: str | os.PathLike[str] | None = None
     strict: bool = False
+    trace: bool = False
 
 
 def check(
     source: Source,
-    result: api.Result | Source,
+    result: Result | Source,
     *,
     inputs: Inputs | None = None,
     rtol: float | None = None,
@@ -70,12 +72,11 @@ def check(
     precision: str | None = None,
     keep_failed: str | os.PathLike[str] | None = None,
     strict: bool = False,
+    trace: bool = False,
 ) -> Check:
     """Compares a compiled model, as a Result or as a model, with its source."""
-    options = CheckOptions(inputs, rtol, atol, check_with, precision, keep_failed, strict)
-    return run_check(
-        source, result.compilation if isinstance(result, api.Result) else result, options
-    )
+    options = CheckOptions(inputs, rtol, atol, check_with, precision, keep_failed, strict, trace)
+    return run_check(source, result.compilation if isinstance(result, Result) else result, options)
 
 
 def run_check(
@@ -93,12 +94,20 @@ def run_check(
         return checker.outcome
 
 
+def _precision_of(compiled: Compilation | Source) -> str:
+    """That of the coarsest float type that the user asked for."""
+    options = compiled.context.options if isinstance(compiled, Compilation) else Options()
+    ports = (*options.input_types.values(), *options.output_types.values())
+    asked = {str(dtype_named(each)) for each in ports} | ({"float16"} if options.float16 else set())
+    return max(asked & PRECISIONS.keys(), key=PRECISIONS.__getitem__, default="float32")
+
+
 class _Checker:
     def __init__(self, compiled: Compilation | Source, options: CheckOptions, folder: Path) -> None:
         self.options, self.folder, self.outcome = options, folder, Check()
         self.excused: dict[str, float] = {}
         self.tolerance = options.rtol, options.atol
-        self.precision = options.precision or "float32"
+        self.precision = options.precision or _precision_of(compiled)
         self.engine = own_runtime(options.check_with) if options.check_with else onnxruntime
         if isinstance(compiled, Compilation):
             self.compilation: Compilation | None = compiled
@@ -169,6 +178,8 @@ class _Checker:
             {n: list(getattr(v, "shape", ())) for n, v in feed.items()} for feed, _ in rows
         ]
         if all(each.within for each in outcome.outputs):
+            if self.options.trace:
+                self._trace(oracle, rows[0])
             self._warn(oracle, rows, table)
             outcome.status = (
                 "inconclusive" if self.options.strict and outcome.warnings else "passed"
@@ -177,9 +188,15 @@ class _Checker:
         outcome.status = "mismatch"
         failed = (row for row, errors in zip(rows, table) if not all(e.within for e in errors))
         self._keep(row := next(failed, rows[0]))
+        self._trace(oracle, row)
+        outcome.first_difference = next(
+            (each.name for each in outcome.along if not each.within), None
+        )
+
+    def _trace(self, oracle: Oracle, row: Row) -> None:
         sides = (oracle.engine, oracle.model), (self.engine, self.output)
-        along = differences(*sides, row[0], self.tolerance, self.precision)
-        outcome.first_difference = next((node for node, each in along if not each.within), None)
+        found = differences(*sides, row[0], self.tolerance, self.precision)
+        self.outcome.along = [replace(error, name=node) for node, error in found]
 
     def _errors(self, row: Row, got: Values, noise: Noise) -> list[OutputError]:
         """The source's noise is measured only where the plain tolerance does not do."""

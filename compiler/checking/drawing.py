@@ -32,7 +32,8 @@ class Drawer:
         match type:
             case TensorType(dtype):
                 with np.errstate(all="ignore"):
-                    return np.asarray(self._tensor(dtype, shape)).astype(dtype.numpy)
+                    data = np.asarray(self._tensor(dtype, shape)).astype(dtype.numpy)
+                    return self._within_bounds(data)
             case SequenceType(element):
                 return [self.value(element, shape) for _ in range(3)]
             case OptionalType(element):
@@ -63,6 +64,17 @@ class Drawer:
         share = 1 if self.style == "positive" and dtype.is_integer else _LANDMARK_SHARE
         picked = self.random.choice(np.array(landmarks, dtype.numpy), shape)
         return np.where(self.random.random(shape) < share, picked, data.astype(dtype.numpy))
+
+    def _within_bounds(self, data: Array) -> Array:
+        """What lies outside is drawn again, from the whole of the range."""
+        if self.hint.bounds is None:
+            return data
+        dtype, (low, high) = DType.of(data.dtype), self.hint.bounds
+        low, high = max(low, dtype.limits[0], -(2**53)), min(high, dtype.limits[1], 2**53)
+        fresh = self.random.uniform(low, high, data.shape)
+        if dtype.is_integral:
+            fresh = np.clip(np.rint(fresh), math.ceil(low), math.floor(high))
+        return np.where((low <= data) & (data <= high), data, fresh.astype(data.dtype))
 
     def _floats(self, shape: tuple[int, ...]) -> Array:
         if self.style == "large":

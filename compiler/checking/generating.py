@@ -73,6 +73,9 @@ class Generator:
                 choices[info.name] = [False, True]
             elif all(axis == 1 for axis in axes_of(info)) and (marks := landmarks_of(hint, dtype)):
                 choices[info.name] = [*marks[:4], marks[-1] + 1, marks[0] // 2 - (marks[0] <= 0)]
+            if info.name in choices and hint.bounds:
+                low, high = hint.bounds
+                choices[info.name] = [n for n in choices[info.name] if low <= n <= high] or [low]
         turns = range(max(map(len, choices.values()), default=1))
         first = [tuple(each[n % len(each)] for each in choices.values()) for n in turns]
         others = (each for each in itertools.product(*choices.values()) if each not in first)

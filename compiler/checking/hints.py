@@ -45,6 +45,8 @@ class Hint:
     """The constants that it is compared with."""
     thresholds: Thresholds = field(default_factory=dict)
     """Those of decision trees, for each column."""
+    bounds: tuple[float, float] | None = None
+    """The range that the user promised."""
     stride: float = 1
     """The elements of it that go into one of the most shortened value."""
 

@@ -6,7 +6,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -29,7 +29,8 @@ def required_inputs(model: ModelProto) -> list[ValueInfoProto]:
     return [each for each in model.graph.input if each.name not in initialized]
 
 
-def given_feeds(inputs: Inputs, model: ModelProto) -> list[Feed]:
+def given_feeds(inputs: Inputs, model: ModelProto, gone: Collection[str] = ()) -> list[Feed]:
+    """They may hold the source's inputs that are `gone`."""
     if isinstance(inputs, Mapping):
         feeds = [dict(inputs)]
     elif not isinstance(inputs, str | os.PathLike):
@@ -41,7 +42,7 @@ def given_feeds(inputs: Inputs, model: ModelProto) -> list[Feed]:
             feeds = [_test_data_set(each, model) for each in folders or [path]]
     else:
         feeds = [load_npz(path)]
-    return [_checked(feed, model) for feed in feeds]
+    return [_checked({n: d for n, d in feed.items() if n not in gone}, model) for feed in feeds]
 
 
 def load_npz(path: Path) -> Feed:

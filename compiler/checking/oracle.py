@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +11,9 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
-from onnxc import api
 from onnxc.checking.engines import Engine, NoKernelError, RunError, Runner, onnxruntime, reference
 from onnxc.checking.generating import Generator, Row
-from onnxc.checking.hints import Hints, hints_for
+from onnxc.checking.hints import Hint, Hints, hints_for
 from onnxc.checking.loading import Feed, Inputs, given_feeds, required_inputs
 from onnxc.checking.models import (
     ModelFile,
@@ -23,9 +22,9 @@ from onnxc.checking.models import (
     rounds_at_will,
     source_model,
 )
-from onnxc.checking.preparing import add_functions
-from onnxc.compilation import Compilation
-from onnxc.diagnostics import CompileError
+from onnxc.checking.preparing import add_functions, edit_interface
+from onnxc.compilation import Compilation, lift_module
+from onnxc.diagnostics import CompileError, OptionError
 from onnxc.dialects.onnx.opsets import OLDEST_TARGET
 from onnxc.dialects.onnx.traits import MOVES
 from onnxc.ir.dtypes import DType
@@ -33,6 +32,7 @@ from onnxc.lifting.definitions import read_definitions
 from onnxc.lifting.metadata import copied
 from onnxc.lifting.reading import Source
 from onnxc.options import Options
+from onnxc.target.names import dtype_named
 
 _FILLS = {"Constant", "ConstantOfShape"}
 
@@ -55,9 +55,19 @@ class Oracle:
     def rows(self, given: list[Feed] | None, output: ModelProto, options: Options) -> list[Row]:
         """Feeds that the source accepts, with its results."""
         if given:
+            for feed in given:
+                _require_in_range(feed, options.input_ranges)
             return [(feed, self.run(feed)) for feed in given]
         infos = _inputs_for_both(self.model.proto, output)
         is_valid = self._stays_finite if options.assume_finite else lambda _: True
+        for name, bounds in options.input_ranges.items():
+            self.hints.inputs.setdefault(name, Hint()).bounds = bounds
+        for name, type in options.input_types.items():
+            if dtype_named(
+                type
+            ).is_integral:  # Whole numbers of a float, and those both types hold.
+                hint = self.hints.inputs.setdefault(name, Hint())
+                hint.bounds = hint.bounds or dtype_named(type).limits
         return Generator(infos, self.hints, self.run, is_valid).rows()
 
     def _stays_finite(self, feed: Feed) -> bool:
@@ -80,8 +90,10 @@ def find_oracle(
     folder: Path,
 ) -> tuple[Oracle, list[Row]]:
     """The first way to run the source that works, and its results. Or raises RunError."""
-    given = None if inputs is None else given_feeds(inputs, output)
     options = compilation.context.options if compilation else Options()
+    inputs = options.inputs if inputs is None else inputs
+    gone = compilation.module.retired if compilation else ()
+    given = None if inputs is None else given_feeds(inputs, output, gone)
     complaints = []
     for oracle in _candidates(source, compilation, folder):
         try:
@@ -99,6 +111,8 @@ def find_oracle(
 def _candidates(source: Source, compilation: Compilation | None, folder: Path) -> Iterator[Oracle]:
     model = source_model(source)
     del model.graph.value_info[:]  # It may be stale, which onnxruntime would hold against it.
+    if compilation:
+        edit_interface(model, compilation)
     notes = []
     if any(map(rounds_at_will, all_nodes(model))):
         notes.append("accuracy_level only permits rounding, so the source ran at full accuracy")
@@ -114,6 +128,7 @@ def _candidates(source: Source, compilation: Compilation | None, folder: Path) -
         and (repaired := _repaired(source, compilation))
     ):
         why = "needs repair" if needs_repair else "has definitions of another opset"
+        edit_interface(repaired, compilation)
         notes = [*notes, f"the source {why}, so this compares with it as repaired"]
         yield Oracle(onnxruntime, file := _stored(repaired, folder), notes)
     yield Oracle(
@@ -132,7 +147,8 @@ def _repaired(source: Source, compilation: Compilation) -> ModelProto | None:
     definitions = compilation.context.options.definitions
     for opset in dict.fromkeys((own, max(own, compilation.target.opset))):
         with suppress(CompileError):
-            return api.compile(source, opset, definitions=definitions).model
+            options = Options(opset, definitions=definitions)
+            return Compilation.of(lift_module(source, definitions), options).skeleton.filled()
     return None
 
 
@@ -145,3 +161,10 @@ def _inputs_for_both(source: ModelProto, output: ModelProto) -> list[ValueInfoPr
         if ours and other and (ours.holds(other) or (other.is_integral and ours.is_float)):
             info.type.tensor_type.elem_type = other
     return infos
+
+
+def _require_in_range(feed: Feed, ranges: Mapping[str, tuple[float, float]]) -> None:
+    for name, (low, high) in ranges.items():
+        data = np.asarray(feed.get(name, ()))
+        if not ((low <= data) & (data <= high)).all():
+            raise OptionError(f"the given '{name}' leaves its promised range, {low} to {high}")

@@ -28,6 +28,8 @@ class Check:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """What it could not test. Each is among the notes too."""
+    along: list[OutputError] = field(default_factory=list)
+    """The error at each source node, in the order of execution: after a mismatch, or if traced."""
 
     @property
     def passed(self) -> bool:

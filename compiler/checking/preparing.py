@@ -1,15 +1,23 @@
-"""Makes the source's message fit the options, without the compiler's help."""
+"""Makes the source's message fit the options, apart from the compiler's passes."""
 
 from __future__ import annotations
 
-from onnx import FunctionProto, ModelProto
+from collections.abc import Callable
+from typing import Any
 
+from onnx import FunctionProto, GraphProto, ModelProto, ValueInfoProto, helper, numpy_helper
+
+from onnxc.compilation import Compilation
 from onnxc.dialects.catalog import schema_at
 from onnxc.ir.schemas import qualified
 from onnxc.lifting.metadata import copied
-from onnxc.lifting.ordering import nested
+from onnxc.lifting.ordering import in_order, nested, subgraphs
 from onnxc.lifting.versions import domain_of, read_opsets
+from onnxc.options import listed
+from onnxc.target.names import dtype_named
 
+_CONSTANTS_SINCE = 4
+"""The IR version from which an initializer need not be an input."""
 _FUNCTIONS_SINCE = 9
 """The IR version from which a function's attributes have defaults."""
 
@@ -37,3 +45,61 @@ def add_functions(model: ModelProto, functions: list[FunctionProto]) -> bool:
         del model.functions[:]
         model.functions.extend(kept)
     return is_whole
+
+
+def edit_interface(model: ModelProto, compilation: Compilation) -> None:
+    """Gives the source the same constants, the same two ends, and the same types of outputs."""
+    graph, module, options = model.graph, compilation.module, compilation.context.options
+    if module.is_cut:
+        _cut(graph, compilation)
+    _keep(graph.input, lambda each: each.name not in module.pinned)
+    _keep(graph.initializer, lambda each: each.name not in module.pinned)
+    for name, tensor in module.pinned.items():
+        graph.initializer.append(numpy_helper.from_array(tensor.array(), name))
+        model.ir_version = max(model.ir_version, _CONSTANTS_SINCE)
+    for info in graph.output:
+        if info.name in options.output_types:
+            _rename(graph, info.name, before := f"{info.name} as it was")
+            info.type.tensor_type.elem_type = to = int(dtype_named(options.output_types[info.name]))
+            graph.node.append(helper.make_node("Cast", [before], [info.name], to=to))
+
+
+def _cut(graph: GraphProto, compilation: Compilation) -> None:
+    """The compiler supplies only the types of the new inputs."""
+    options, module = compilation.context.options, compilation.module
+    starts, stops = set(listed(options.start_at)), dict.fromkeys(listed(options.stop_at))
+    if stops:
+        declared = {each.name: copied(each) for each in graph.output}
+        del graph.output[:]
+        graph.output.extend(declared.get(name, ValueInfoProto(name=name)) for name in stops)
+    needed, nodes = {each.name for each in graph.output}, []
+    for node in map(copied, reversed(in_order(graph.node))):
+        if needed.intersection(node.output) - starts:
+            node.output[:] = [
+                f"{name} as it was" if name in starts else name for name in node.output
+            ]
+            needed.update(name for each in nested([node]) for name in each.input)
+            needed.update(
+                o.name for each in nested([node]) for g in subgraphs(each) for o in g.output
+            )
+            nodes.append(node)
+    del graph.node[:]
+    graph.node.extend(reversed(nodes))
+    old = {each.name for each in graph.input}
+    _keep(graph.input, lambda each: each.name in needed)
+    _keep(graph.initializer, lambda each: each.name in needed - (starts - old))
+    graph.input.extend(v.declared for v in module.graph.inputs if v.declared and v.name not in old)
+
+
+def _keep(entries: Any, is_wanted: Callable[[Any], bool]) -> None:
+    for index in reversed(range(len(entries))):
+        if not is_wanted(entries[index]):
+            del entries[index]
+
+
+def _rename(graph: GraphProto, old: str, new: str) -> None:
+    for node in nested(graph.node):
+        for names in (node.input, node.output):
+            names[:] = [new if name == old else name for name in names]
+    for each in graph.initializer:
+        each.name = new if each.name == old else each.name

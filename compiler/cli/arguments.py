@@ -6,11 +6,14 @@ import argparse
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from onnxc import __version__
 
 CHECK_OPTIONS = ("inputs", "rtol", "atol", "check_with", "precision", "keep_failed")
+MAPPINGS = ("input_shapes", "dims", "input_values", "input_types", "output_types", "input_ranges")
 _EXIT_STATUS = """exit status:
   0  written            1  cannot be read, compiled or written    2  wrong usage
   3  the check failed   4  the check could not run, or under --strict left too much untested
@@ -72,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="TYPE[,TYPE...]",
-        help="element types to remove: int64, double, float16",
+        help="element types to remove, such as int64, double or uint8",
     )
     flag("--assume-finite", action="store_true", help="promise that no NaN or infinity arises")
 
@@ -98,7 +101,35 @@ def _parser() -> argparse.ArgumentParser:
     flag("--freeze-defaults", action="store_true", help="make inputs with defaults constants")
 
     flag = parser.add_argument_group("edits").add_argument
+    repeated = partial(flag, action="append", default=[])
     flag("--simplify", action="store_true", help="fold, merge and fuse, with the same results")
+    repeated("--start-at", metavar="NAME[,NAME...]", help="make these values inputs")
+    repeated("--stop-at", metavar="NAME[,NAME...]", help="make these values the outputs")
+    repeated(
+        "--input-value",
+        dest="input_values",
+        type=_input_value,
+        metavar="NAME=VALUE",
+        help="make an input a constant: a number, a list, or an .npy file",
+    )
+    for port in ("input", "output"):
+        repeated(
+            f"--{port}-type",
+            dest=f"{port}_types",
+            type=_port_types,
+            action="extend",
+            metavar="NAME:TYPE",
+            help=f"change an {port}'s element type",
+        )
+    repeated(
+        "--input-range",
+        dest="input_ranges",
+        type=_input_range,
+        metavar="NAME:LOW,HIGH",
+        help="promise the bounds of an input",
+    )
+    flag("--float16", action="store_true", help="weights and computation in half precision")
+    repeated("--keep-float", metavar="OP|NODE[,...]", help="exempt these from --float16")
 
     flag = parser.add_argument_group("output").add_argument
     flag("-o", "--output", type=Path, metavar="OUT", help="default: MODEL.opsetN.onnx beside it")
@@ -116,9 +147,17 @@ def _parser() -> argparse.ArgumentParser:
         help="print the IR to standard error after a pass, such as type-inference",
     )
     flag("--explain", metavar="NODE", help="show the rules that were tried for a source node")
-    flag("--dry-run", action="store_true", help="write nothing; list rewrites and blockers")
+    flag(
+        "--dry-run",
+        action="store_true",
+        help="write nothing; list rewrites and blockers, or describe the model",
+    )
     flag("--strict", action="store_true", help="refuse a repair, approximation or assumption")
-    flag("--report", metavar="FILE.json", help="write a report, also on failure; - for stdout")
+    flag(
+        "--report",
+        metavar="FILE",
+        help="write FILE.json or FILE.html, also on failure; - for stdout",
+    )
     flag("-q", "--quiet", action="store_true", help="print errors only")
 
     flag = parser.add_argument_group("check").add_argument
@@ -161,6 +200,31 @@ def _dims(text: str) -> list[tuple[str, int]]:
     if not all(items):
         raise argparse.ArgumentTypeError(f"{text!r} is not like batch=1")
     return [(item[1], int(item[2])) for item in items if item]
+
+
+def _input_value(text: str) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not (name.strip() and sign):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like sr=16000")
+    return name.strip(), value
+
+
+def _port_types(text: str) -> list[tuple[str, str]]:
+    items = [re.fullmatch(r"\s*(.+?)\s*[=:]\s*([A-Za-z]\w*)\s*", item) for item in text.split(",")]
+    if not all(items):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like mask:float")
+    return [(item[1], item[2]) for item in items if item]
+
+
+def _input_range(text: str) -> tuple[str, tuple[float, float]]:
+    parts = re.fullmatch(r"\s*(.+?)\s*[:=]\s*[\[(]?([^:=,]+),([^:=,\])]+)[\])]?\s*", text)
+    with suppress(ValueError):
+        if parts:
+            low, high = (
+                int(n) if re.fullmatch(r"\s*-?\d+\s*", n) else float(n) for n in parts.group(2, 3)
+            )
+            return parts[1], (low, high)
+    raise argparse.ArgumentTypeError(f"{text!r} is not like ids:0,30521")
 
 
 def _tolerance(text: str) -> float:

@@ -9,15 +9,17 @@ from dataclasses import fields
 from pathlib import Path
 
 from onnxc import __version__, progress
-from onnxc.cli.arguments import CHECK_OPTIONS
+from onnxc.checking.measuring import measure_for
+from onnxc.cli.arguments import CHECK_OPTIONS, MAPPINGS
 from onnxc.cli.summary import dry_run_lines, summary_lines
 from onnxc.compilation import Compilation, lift_module, lowest_opset
 from onnxc.diagnostics import CompileError, OptionError, failure, plain
 from onnxc.ir.graph import Module
 from onnxc.lowering.writing import data_path_of, same_file, write_text
 from onnxc.options import Options
+from onnxc.page import is_page, report_text
 from onnxc.pipeline import pass_named
-from onnxc.report import Report, is_report_or_nothing
+from onnxc.report import Report, description, is_report_or_nothing
 
 WRITTEN, FAILED, USAGE, MISMATCH, NOT_CHECKED, INTERNAL_ERROR = range(6)
 _STATUS = {
@@ -66,7 +68,7 @@ class _Command:
     def __init__(self, arguments: Namespace, report: Report) -> None:
         self.arguments, self.report = arguments, report
         given = {each.name: getattr(arguments, each.name) for each in fields(Options)}
-        given.update(input_shapes=dict(arguments.input_shapes), dims=dict(arguments.dims))
+        given.update({name: dict(given[name]) for name in MAPPINGS})
         self.options = Options(**given)
         shows_progress = sys.stderr.isatty() and not arguments.quiet
         self.progress: progress.Progress = (
@@ -87,12 +89,16 @@ class _Command:
         if self.report_would_overwrite():
             raise OptionError(f"the report would overwrite {arguments.report}")
         report.read(module)
-        compilation = Compilation.of(module, self.options, self.print_after, arguments.explain)
+        compilation = Compilation.of(
+            module, self.options, self.print_after, arguments.explain, measure_for(self.options)
+        )
         report.compiled(compilation)
         if arguments.explain is not None:
             _say("\n".join(compilation.context.explanation))
         if arguments.dry_run:
             report.lowest_opset = lowest_opset(arguments.model, self.options)
+            if not self.options.names_a_target and arguments.report != "-":
+                print("\n".join(description(report)), flush=True)
             self.tell(*dry_run_lines(report))
         compilation.raise_errors()
         self.tell(*(str(each) for each in compilation.diagnostics if each.kind != "rewrite"))
@@ -103,8 +109,7 @@ class _Command:
             return
         path = arguments.output or _default_output(arguments.model, compilation.target.opset)
         self.will_write(path)
-        compilation.save(path, None, self.progress, self.inputs)
-        report.written(path)
+        report.written(compilation.save(path, None, self.progress, self.inputs))
         self.tell(*summary_lines(report))
 
     def check(self, compilation: Compilation) -> bool:
@@ -112,7 +117,9 @@ class _Command:
 
         arguments = self.arguments
         given = {name: getattr(arguments, name) for name in CHECK_OPTIONS}
-        options = CheckOptions(**given, strict=arguments.strict)
+        options = CheckOptions(
+            **given, strict=arguments.strict, trace=is_page(Path(arguments.report or ""))
+        )
         outcome = run_check(arguments.model, compilation, options, self.progress)
         self.report.checked(outcome)
         if outcome.passed:
@@ -152,7 +159,7 @@ class _Command:
                 raise failure(
                     "unwritable", f"{name} is no report, and may hold the source's weights"
                 )
-            write_text(self.report.json() + "\n", Path(name))
+            write_text(report_text(self.report, Path(name)), Path(name))
 
     def will_write(self, path: Path) -> None:
         self.written += [path, data_path_of(path)]

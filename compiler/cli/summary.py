@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from onnxc.diagnostics import plain
-from onnxc.report import Report
+from onnxc.report import Report, in_units
 
 _NAMED = 6
 _VERBS = {
@@ -15,6 +15,8 @@ _VERBS = {
     "fold": "folded",
     "inline": "inlined",
     "freeze": "froze",
+    "cut": "cut at",
+    "input-range": "took the promised range of",
     "step": "converted",
     "simplify": "simplified",
 }
@@ -22,11 +24,19 @@ _VERBS = {
 
 def summary_lines(report: Report) -> list[str]:
     assert report.source and report.output
-    before, after = (sum(side.operators.values()) for side in (report.source, report.output))
+    source, output = report.source, report.output
+    sizes = " to ".join(in_units(side.bytes) for side in (source, output) if side.bytes)
     lines = [
-        f"wrote {report.output.path}: opset {report.source.opset} to {report.output.opset}, "
-        f"IR version {report.output.ir_version}, {before} to {after} operators"
+        f"wrote {output.path}: opset {source.opset} to {output.opset}, IR version "
+        f"{output.ir_version}, {source.count} to {output.count} operators"
+        + f", {sizes}"
+        * bool(sizes)
     ]
+    changes = Counter(output.operators)
+    changes.subtract(source.operators)
+    if most := sorted((kind for kind, n in changes.items() if n), key=lambda k: -abs(changes[k])):
+        named = [f"{k} {source.operators.get(k, 0)} to {output.operators.get(k, 0)}" for k in most]
+        lines.append(f"  {', '.join(named[:_NAMED])}{', ...' * (len(named) > _NAMED)}")
     for code, verb in _VERBS.items():
         counts: Counter[str] = Counter()
         for each in report.diagnostics:

@@ -260,8 +260,11 @@ class Module:
     log: Log = field(default_factory=Log)
     malformed: set[Op] = field(default_factory=set)
     inferred: bool = False
+    is_cut: bool = False
     retired: set[str] = field(default_factory=set)
     """The names of the source's inputs that are inputs no longer."""
+    pinned: dict[str, Tensor] = field(default_factory=dict)
+    """The values that the user gave to some of them."""
     files: list[OpenFile] = field(default_factory=list)
     """Those in which its weights are."""
     tensor_notes: dict[str, onnx.TensorProto] = field(default_factory=dict)

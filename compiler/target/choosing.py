@@ -9,7 +9,6 @@ from pathlib import Path
 
 from onnxc.diagnostics import OptionError
 from onnxc.dialects.onnx.opsets import ML, NEWEST_OPSET, OLDEST_TARGET, release_of
-from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, INT32, INT64
 from onnxc.options import Options, listed
 from onnxc.target.constraints import AgreedShapes, FoldedShapes
 from onnxc.target.consumer import Consumer
@@ -17,14 +16,11 @@ from onnxc.target.features import UNLESS_FINITE
 from onnxc.target.files import current_onnxruntime, read_target_file, runtime_named
 from onnxc.target.legality import Target
 from onnxc.target.names import dtype_named, operator_named
+from onnxc.target.stand_ins import stand_ins
 
 _OLDEST_IR_VERSION = 3
 _WITHOUT_A_SOURCE_OPSET = 17
 """For a model that imports only other domains. Runtimes have had it since 2022."""
-
-
-STAND_INS = {INT64: INT32, DOUBLE: FLOAT, FLOAT16: FLOAT}
-"""The element types that a user can remove, and what stands in for each."""
 
 
 def choose_target(options: Options, source_opsets: Mapping[str, int]) -> Target:
@@ -47,9 +43,7 @@ def choose_target(options: Options, source_opsets: Mapping[str, int]) -> Target:
 
     types = frozenset(map(dtype_named, listed(options.without_types)))
     types = types.union(*(each.without_types for each in consumers))
-    if others := types - STAND_INS.keys():
-        possible = ", ".join(map(str, STAND_INS))
-        raise OptionError(f"{min(others)} cannot be removed; the types that can are {possible}")
+    stand_ins(types)  # It raises if there are none.
     return Target(
         {"": opset, ML: min(ml_opset, source_opsets.get(ML, ml_opset))},
         ir_version,

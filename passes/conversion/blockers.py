@@ -17,8 +17,9 @@ from onnxc.target.legality import Target
 
 
 def report_blockers(
-    context: Context, illegal: list[Op], failures: dict[Op, Stuck | MalformedError]
+    context: Context, illegal: list[Op], failures: dict[Op, Stuck | MalformedError], way_around: str
 ) -> None:
+    """`way_around` is advice for them all."""
     module, target = context.module, context.target
     ports = [(value.name, value.type) for value in module.graph.inputs]
     for name, type in ports + [(port.name, port.type) for port in module.outputs]:
@@ -35,7 +36,7 @@ def report_blockers(
             continue
         details = _causes(op, target, failure)
         if (group := (op.origin.operator, *details)) not in helps:
-            helps[group] = _help(context, op, failure)
+            helps[group] = "; ".join(filter(None, (_help(context, op, failure), way_around)))
         message = f"cannot express {{node}} at {target}"
         module.log.add("blocker", "no-rule", message, op.origin.node, details, helps[group])
 

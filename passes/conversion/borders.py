@@ -13,7 +13,7 @@ from onnxc.ir.tensors import Tensor
 from onnxc.ir.types import TensorType
 from onnxc.passes.conversion.type_conversion import TypeConversion, means_the_end
 from onnxc.passes.rewriting.builder import Builder
-from onnxc.passes.rewriting.casting import cast
+from onnxc.passes.rewriting.casting import cast, restored
 
 
 def convert_borders(module: Module, conversion: TypeConversion) -> None:
@@ -94,7 +94,7 @@ class _Borders:
         for value in region.inputs[counter:]:
             if (dtype := value.dtype) in self.mapping:
                 value.type, value.elements = TensorType(self.mapping[dtype], value.shape), None
-                redirect(value, cast(entry, value, dtype))
+                redirect(value, restored(entry, value, dtype))
         results = [self._leaving(exit, value) for value in region.results]
         extend(region, entry.ops, exit.ops, results)
 
@@ -114,7 +114,7 @@ class _Borders:
         ]
         b.place(op.like(inputs, outputs))
         return Replacement(
-            b.ops, [cast(b, new, old.dtype) for old, new in zip(op.results, outputs)]
+            b.ops, [restored(b, new, old.dtype) for old, new in zip(op.results, outputs)]
         )
 
     def _leaving(self, b: Builder, value: Value) -> Value:

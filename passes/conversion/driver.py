@@ -12,6 +12,7 @@ from onnxc.ir.types import element_dtype
 from onnxc.ir.verifier import type_fault
 from onnxc.passes.conversion.blockers import report_blockers
 from onnxc.passes.conversion.costs import Costs
+from onnxc.passes.conversion.ends import Outline
 from onnxc.passes.conversion.legalizer import Stuck, case_of
 from onnxc.passes.conversion.search import Search
 from onnxc.passes.rewriting.context import Context
@@ -29,12 +30,14 @@ def convert(
     """Makes the selected operators legal, by default all. If `final`, the rest are blockers."""
     graph, driver = context.module.graph, _Driver(context, selects)
     remove_dead_code(graph)
+    outline = Outline(context.module) if final and selects is None else None
     rewrite(graph, driver.visit)
     remove_dead_code(graph)
     if final:
         accepts, selected = context.target.accepts, filter(selects, graph.walk())
         illegal = [op for op in selected if not (accepts(op) or driver.is_invalid(op))]
-        report_blockers(context, illegal, driver.failures)
+        way_around = outline.way_around(illegal) if outline and illegal else ""
+        report_blockers(context, illegal, driver.failures, way_around)
 
 
 class _Driver:

@@ -11,6 +11,7 @@ from onnxc.passes.conversion.borders import convert_borders
 from onnxc.passes.conversion.driver import convert
 from onnxc.passes.conversion.type_conversion import TypeConversion
 from onnxc.passes.rewriting.context import Context
+from onnxc.target.stand_ins import stand_ins
 
 
 def make_legal(context: Context) -> None:
@@ -18,7 +19,7 @@ def make_legal(context: Context) -> None:
         if fault := type_fault(op):
             context.log.add("invalid", "ill-typed", "{node} is ill-typed", op.origin.node, [fault])
     if unwanted := context.target.without_types:
-        convert_borders(context.module, TypeConversion.removing(unwanted))
+        convert_borders(context.module, TypeConversion(stand_ins(unwanted)))
     convert(context)
     if not context.target.consumers:
         _note_other_domains(context)

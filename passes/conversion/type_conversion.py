@@ -5,8 +5,9 @@ Each operator is wrapped in casts to and from the type that stands in. Those tha
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -15,32 +16,34 @@ from onnxc.ir.bounds import bounds_of
 from onnxc.ir.dims import MAX_SIZE
 from onnxc.ir.dtypes import FLOAT16, INT64, UINT32, UINT64, Array, DType
 from onnxc.ir.errors import require
-from onnxc.ir.graph import Op, Value
+from onnxc.ir.graph import Value
 from onnxc.ir.schemas import Trait
 from onnxc.ir.tensors import Tensor
 from onnxc.passes.rewriting.expr import Expr
 from onnxc.passes.rewriting.match import Match
-from onnxc.target.choosing import STAND_INS
+from onnxc.target.stand_ins import is_imitated, stand_ins
 
 _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
+_CONVERTED: WeakValueDictionary[tuple[Tensor, DType], Tensor] = WeakValueDictionary()
+"""A weight with several users, such as a tied embedding, must still be written only once."""
 
 
 @dataclass(frozen=True)
 class TypeConversion:
     mapping: Mapping[DType, DType]
     """For each type that is to go, the one that stands in."""
-    keeps: Callable[[Op], bool] = lambda _: False
-    """Selects the operators that stay in their types all the same."""
 
     @staticmethod
-    def removing(unwanted: Iterable[DType]) -> TypeConversion:
-        return TypeConversion({dtype: STAND_INS[dtype] for dtype in unwanted})
+    def removing(unwanted: Collection[DType]) -> TypeConversion:
+        """Of these types, it is for those that are not imitated exactly."""
+        pairs = stand_ins(unwanted).items()
+        return TypeConversion({old: new for old, new in pairs if not is_imitated(old)})
 
     def operator(self, op: Match) -> list[Expr | None]:
         """The operator in the new types, with its results cast back to the old ones."""
         raw, mapping = op.raw, self.mapping
         assert raw.schema
-        require(not self.keeps(raw) and not raw.has(Trait.NEEDS_ITS_TYPES))
+        require(not raw.has(Trait.NEEDS_ITS_TYPES))
         if raw.has(Trait.CONVERTS):
             return [self._shortened_cast(op)]
         typed = raw.typed_inputs() + raw.typed_outputs()
@@ -70,7 +73,8 @@ class TypeConversion:
     def constant(self, tensor: Tensor) -> Tensor:
         """What does not fit becomes the type's limit. The numbers are converted when written."""
         dtype = self.mapping[tensor.dtype]
-        return Tensor(dtype, tensor.shape, lambda: _saturated(tensor.array(), dtype))
+        converted = Tensor(dtype, tensor.shape, lambda: _saturated(tensor.array(), dtype))
+        return _CONVERTED.setdefault((tensor, dtype), converted)
 
     def misfits(self, tensor: Tensor) -> Array:
         """The finite elements that the new type cannot reach."""
@@ -144,6 +148,7 @@ def _is_promised(op: Match, dtype: DType) -> bool:
 
 def _saturated(data: Array, dtype: DType) -> Array:
     if dtype.holds(DType.of(data.dtype)):
-        return data.astype(dtype.numpy)
+        between = np.float32 if dtype.is_float else np.int8  # numpy lacks most direct conversions.
+        return (data.astype(between) if data.dtype.kind == "V" else data).astype(dtype.numpy)
     clipped = np.where(np.isinf(data), data, np.clip(data, *dtype.limits))
     return clipped.astype(dtype.numpy)

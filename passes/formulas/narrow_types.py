@@ -12,17 +12,28 @@ from weakref import WeakValueDictionary
 import ml_dtypes
 import numpy as np
 
-from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, INT8, INT32, STRING, UINT8, DType
+from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, INT8, INT32, INT64, STRING, UINT8, DType
 from onnxc.ir.graph import Op
 from onnxc.ir.tensors import Tensor
 from onnxc.passes.rewriting import Decline, Expr, MalformedError, require
 from onnxc.target.legality import Target
+from onnxc.target.stand_ins import is_imitated
 
 FNUZ = (DType.FLOAT8E4M3FNUZ, DType.FLOAT8E5M2FNUZ)
 FLOAT8 = (DType.FLOAT8E4M3FN, DType.FLOAT8E5M2, *FNUZ)
 
 _INFINITE = (DType.FLOAT8E5M2, DType.BFLOAT16, FLOAT16, FLOAT, DOUBLE)
-_SMALLEST_FIRST = (DType.UINT4, DType.INT4, UINT8, INT8, DType.FLOAT8E4M3FN, FLOAT16, INT32, FLOAT)
+_SMALLEST_FIRST = (
+    DType.UINT4,
+    DType.INT4,
+    UINT8,
+    INT8,
+    DType.FLOAT8E4M3FN,
+    FLOAT16,
+    INT32,
+    FLOAT,
+    INT64,
+)
 _HEADROOM = 2.0**32
 
 _WIDER_WEIGHTS: WeakValueDictionary[tuple[Tensor, DType], Tensor] = WeakValueDictionary()
@@ -60,7 +71,7 @@ def carried(x: Expr, target: Target) -> Expr:
     if x.value.const is not None:
         return _wider_constant(x, x.value.const, target)
     cast = x.value.op
-    if cast is None or cast.kind != "Cast" or x.dtype.bits > 16:
+    if cast is None or cast.kind != "Cast" or not (is_imitated(x.dtype) or x.dtype is FLOAT16):
         raise Decline(f"its operand is {x.dtype}, a type that the target lacks")
     source = carried(Expr(x.b, cast.operands[0]), target)
     if _is_exact(cast, source):
@@ -80,7 +91,8 @@ def _wider_constant(x: Expr, tensor: Tensor, target: Target) -> Expr:
     dtype = next((each for each in carriers(x.dtype) if target.has("Cast", each)), None)
     require(dtype, f"the target has no type that holds {x.dtype}")
     assert dtype
-    between = np.float32 if dtype.is_float else np.int8  # numpy lacks most direct conversions.
+    # numpy lacks most direct conversions from the types below eight bits.
+    between = np.float32 if dtype.is_float else np.int8 if x.dtype.bits < 8 else dtype.numpy
     converted = Tensor(
         dtype, tensor.shape, lambda: tensor.array().astype(between).astype(dtype.numpy, copy=False)
     )
@@ -108,7 +120,7 @@ def _wrapped(x: Expr, dtype: DType) -> Expr:
         x = x.cast(DOUBLE if x.dtype is DOUBLE else FLOAT)
         x = x.b.Round(x) if dtype.bits < 8 else x
     least: int = dtype.limits[0]
-    return (x.cast(INT32) - least) % (1 << dtype.bits) + least
+    return (x.cast(INT32 if dtype.bits < 32 else INT64) - least) % (1 << dtype.bits) + least
 
 
 def _shortened(size: Expr, digits: int, floor: float) -> Expr:

@@ -2,25 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from operator import index
+from typing import Any, TypeVar
+
+import numpy as np
 
 from onnxc import advice
 from onnxc.diagnostics import OptionError
 from onnxc.ir.dims import MAX_SIZE, Dim, new_size
 from onnxc.ir.graph import Module, Value
 from onnxc.ir.rewriter import redirect
+from onnxc.ir.tensors import Tensor
 from onnxc.ir.types import TensorType
 from onnxc.options import suggestion
+from onnxc.passes.interface.cutting import cut
+from onnxc.passes.interface.literals import value_for
 from onnxc.passes.rewriting.context import Context
 
+T = TypeVar("T")
 _DEFAULTS_SINCE_IR_VERSION = 4
 
 
 def prepare_inputs(context: Context) -> None:
     module, options, target = context.module, context.options, context.target
     _fix_dims(module, options.dims)
+    names = {value.name for value in module.graph.inputs}
+    _fix_shapes(module, {n: s for n, s in options.input_shapes.items() if n in names})
+    _pin(module, {n: data for n, data in options.input_values.items() if n in names})
+    cut(module, options)  # Before it, inputs decide the types at the cut. It adds inputs too.
     _fix_shapes(module, options.input_shapes)
+    _pin(module, options.input_values)
+    _bound(module, options.input_ranges)
     if options.freeze_defaults or target.ir_version < _DEFAULTS_SINCE_IR_VERSION:
         _freeze_defaults(module, asked=options.freeze_defaults)
     for consumer in target.consumers:
@@ -30,6 +44,45 @@ def prepare_inputs(context: Context) -> None:
                 module.log.add(
                     "blocker", "dynamic-shape", message, help=f"give {advice.fix_shape(value)}"
                 )
+
+
+def named_inputs(module: Module, given: Mapping[str, T]) -> Iterator[tuple[Value, T]]:
+    """The inputs that an option speaks of, but for those that are gone."""
+    inputs = {value.name: value for value in module.graph.inputs}
+    for name, item in given.items():
+        if name in inputs:
+            yield inputs[name], item
+        elif name not in module.retired:
+            raise OptionError(f"the model has no input '{name}'{suggestion(name, inputs)}")
+
+
+def _pin(module: Module, values: Mapping[str, Any]) -> None:
+    for value, given in named_inputs(module, values):
+        module.pinned[value.name] = Tensor.of(value_for(value.name, value.type, given))
+        redirect(value, Value.constant(module.pinned[value.name]))
+        module.graph.inputs.remove(value)
+        module.defaults.pop(value, None)
+        module.retired.add(value.name)
+        module.inferred = False
+        module.log.add("rewrite", "freeze", "made the {node} a constant", ("input", value.name))
+
+
+def _bound(module: Module, ranges: Mapping[str, tuple[float, float]]) -> None:
+    for value, (low, high) in named_inputs(module, ranges):
+        dtype = value.dtype
+        if not (dtype.is_integer or dtype.is_float):
+            raise OptionError(f"the input '{value.name}' is {value.type}, which has no range")
+        least, most = max(low, dtype.limits[0]), min(high, dtype.limits[1])
+        if dtype.is_integer and least <= most:
+            least, most = math.ceil(least), math.floor(most)
+        if not least <= most:
+            raise OptionError(f"no {dtype} lies from {low} to {high}, as '{value.name}' should")
+        if value.bounds is None:
+            rounded = np.array([least, most], dtype.numpy).astype(float).tolist()
+            value.bounds = (least, most) if dtype.is_integer else tuple(rounded)
+            module.inferred = False
+            message = f"the {{node}} is promised to lie from {low} to {high}"
+            module.log.add("rewrite", "input-range", message, ("input", value.name))
 
 
 def _freeze_defaults(module: Module, asked: bool) -> None:
@@ -63,13 +116,8 @@ def _fix_dims(module: Module, sizes: Mapping[str, int]) -> None:
 
 
 def _fix_shapes(module: Module, shapes: Mapping[str, Sequence[int | None]]) -> None:
-    inputs = {value.name: value for value in module.graph.inputs}
-    for name, sizes in shapes.items():
-        if name in module.retired:
-            continue
-        if name not in inputs:
-            raise OptionError(f"the model has no input '{name}'{suggestion(name, inputs)}")
-        _fix(module, inputs[name], [None if size == -1 else size for size in sizes])
+    for value, sizes in named_inputs(module, shapes):
+        _fix(module, value, [None if size == -1 else size for size in sizes])
 
 
 def _fix(module: Module, value: Value, sizes: list[int | None]) -> None:

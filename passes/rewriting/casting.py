@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from onnxc.dialects.catalog import schema_at
+from onnxc.ir.bounds import tighten
 from onnxc.ir.dtypes import DType
-from onnxc.ir.graph import Op, Value
+from onnxc.ir.graph import Op, Promises, Value
 from onnxc.ir.types import TensorType
 from onnxc.passes.rewriting.builder import Builder
 from onnxc.passes.rewriting.expr import Expr
+from onnxc.target.stand_ins import is_imitated
 
 
 def cast(b: Builder, value: Value, dtype: DType) -> Value:
@@ -19,4 +21,13 @@ def cast(b: Builder, value: Value, dtype: DType) -> Value:
     result, schema = Value(TensorType(dtype, value.shape)), schema_at("Cast", 21)
     assert schema
     b.place(Op(schema, [value], [result], {"to": int(dtype)}, b.origin))
+    return result
+
+
+def restored(b: Builder, value: Value, dtype: DType) -> Value:
+    """A value that carries the numbers of a narrower type, in that type again."""
+    result = cast(b, value, dtype)
+    if result is not value and result.op and is_imitated(dtype):
+        result.op.promises = Promises(lossless=True)
+        tighten(value, dtype.limits if dtype.is_integer else None)
     return result

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeAlias
 
 from onnxc.diagnostics import Log
-from onnxc.ir.graph import Module, Op
+from onnxc.ir.graph import Module, Op, Value
 from onnxc.options import Options
 from onnxc.passes.rewriting.rule_set import RuleSet
 from onnxc.passes.rewriting.trace import Trace
 from onnxc.target.choosing import fixes_shapes, preferred_part
 from onnxc.target.legality import Target
+
+Measure: TypeAlias = Callable[[Module, Target], Mapping[Value, float]]
+"""Runs a legal module, and gives the largest size that each float of its main graph reached."""
 
 
 @dataclass(eq=False)
@@ -23,6 +28,8 @@ class Context:
     """Those of conversion. The greedy driver takes its version steps from them too."""
     watched: str | None = None
     """The source node whose fate is to be explained."""
+    measure: Measure | None = None
+    """Is there if the user gave inputs on which to measure the ranges of values."""
     explanation: list[str] = field(default_factory=list)
 
     @property

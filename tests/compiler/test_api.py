@@ -69,7 +69,7 @@ def test_errors_cross_process_boundaries():
     [
         ({"target_opset": 6}, "from 7 to"),
         ({"target_opset": 13, "without": "Gleu"}, "did you mean 'Gelu'"),
-        ({"target_opset": 13, "without_types": "float"}, "float cannot be removed"),
+        ({"target_opset": 13, "without_types": "bool"}, "bool cannot be removed"),
         ({"target_opset": 13, "runtime": "onnxruntime-1.2.0"}, "opsets up to 11"),
         ({"runtime": "onnxrunime-1.6"}, "did you mean 'onnxruntime'"),
     ],

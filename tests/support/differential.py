@@ -79,7 +79,7 @@ def trial(random, folder, describe=lambda _: None):
             raise
         results = run_reference(output, given)  # An old release had a kernel that is now gone.
     assert [np.asarray(each).dtype for each in results] == [
-        graph.stand_ins.get(value.dtype, value.dtype) for value in outputs
+        graph.at_the_interface.get(value.dtype, value.dtype) for value in outputs
     ]
     coarsest = np.dtype("float32" if "double" in promised["removed"] else "float64")
 

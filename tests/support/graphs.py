@@ -11,7 +11,7 @@ from onnxc.dialects.catalog import schema_at
 from onnxc.dialects.onnx.opsets import ML, release_of
 from onnxc.dialects.onnx.traits import MOVES
 from onnxc.ir.dtypes import DType
-from onnxc.target.choosing import STAND_INS
+from onnxc.target.stand_ins import is_imitated, stand_ins
 
 NUMERIC = "float32 int64 int32 float64 float16 uint8 int8 int16 uint16 uint32 uint64".split()
 DTYPES = [*map(np.dtype, NUMERIC), np.dtype(bool)]
@@ -54,9 +54,9 @@ class Graph:
     def __init__(self, random, opset, removed=(), finite=False):
         """Its values keep the promises that go with `removed` types, and with being `finite`."""
         self.random, self.opset, self.finite = random, opset, finite
-        self.stand_ins = {
-            DType[name.upper()].numpy: STAND_INS[DType[name.upper()]].numpy for name in removed
-        }
+        pairs = stand_ins([DType[name.upper()] for name in removed]).items()
+        self.at_the_interface = {old.numpy: new.numpy for old, new in pairs}
+        self.stand_ins = {old.numpy: new.numpy for old, new in pairs if not is_imitated(old)}
         self.ir_version = max(4, *(row[1] for row in helper.VERSION_TABLE if row[2] <= opset))
         self.opsets = {"": opset, "com.microsoft": 1, ML: release_of(opset)[1]}
         self.inputs, self.initializers, self.nodes = [], [], []

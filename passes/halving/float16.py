@@ -1,0 +1,135 @@
+"""float16: computes in halves where that is safe, and stores weights as halves everywhere."""
+
+from __future__ import annotations
+
+from onnxc.diagnostics import OptionError
+from onnxc.dialects.catalog import history
+from onnxc.ir.dtypes import FLOAT, FLOAT16
+from onnxc.ir.graph import Op, Origin, Value
+from onnxc.ir.rewriter import extend, set_inputs
+from onnxc.ir.schemas import Trait
+from onnxc.ir.types import TensorType
+from onnxc.options import listed, suggestion
+from onnxc.passes.conversion.finishing import finish
+from onnxc.passes.conversion.type_conversion import TypeConversion
+from onnxc.passes.halving.safety import LARGEST, Safety, is_weight
+from onnxc.passes.rewriting import Builder, Expr, Match
+from onnxc.passes.rewriting.context import Context
+from onnxc.passes.rewriting.greedy import apply_greedily
+from onnxc.passes.rewriting.rule import Role, Trigger, rule
+from onnxc.passes.rewriting.rule_set import RuleSet
+
+_HALVES = TypeConversion({FLOAT: FLOAT16})
+_HEADROOM = 4
+"""Other inputs than the measured ones may give larger values."""
+
+
+@rule(Trigger(Role.NARROW, guard=lambda op, _: op.schema is not None))
+def in_halves(op: Match, b: Builder) -> list[Expr | None]:
+    return _HALVES.operator(op)
+
+
+RULES = RuleSet([in_halves])
+
+
+def check_options(context: Context) -> None:
+    """Before any node is rewritten away, so that a name that is right is known."""
+    names, options = listed(context.options.keep_float), context.options
+    if names and not options.float16:
+        raise OptionError("--keep-float needs --float16")
+    if options.float16 and FLOAT16 in context.target.without_types:
+        raise OptionError("--float16 needs the type float16, which is unwanted")
+    known = {name for op in context.module.graph.walk() for name in _names(op)} if names else set()
+    for name in names:
+        if name not in known and not history(name):
+            raise OptionError(f"'{name}' is no operator and no node{suggestion(name, known, 3)}")
+
+
+def convert(context: Context) -> None:
+    if not context.options.float16:
+        return
+    graph, exempt = context.module.graph, set(listed(context.options.keep_float))
+    overflowing = _overflowing(context)
+    safety = Safety(graph, overflowing)
+    floating = [
+        op for op in graph.walk() if any(v.dtype is FLOAT for v in op.operands + op.results)
+    ]
+    kept = {op for op in floating if not exempt.isdisjoint(_names(op))}
+    candidates = set(graph.ops if context.measure else floating)  # Subgraphs cannot be measured.
+    chosen = {
+        op
+        for op in floating
+        if op in candidates and op not in kept and safety.allows(op) and _is_convertible(op)
+    }
+    apply_greedily(context, RULES, lambda op: op in chosen or op.kind == "Cast")
+    _pass_names_on(chosen, context)
+    _store_as_halves(context, kept, safety)
+
+    left = sum(
+        1
+        for op in graph.walk()
+        if not op.has(Trait.CONVERTS) and any(v.dtype is FLOAT for v in op.results)
+    )
+    details = [f"{left} operators stay in float"]
+    if context.measure:
+        details.append(f"on the given inputs, {len(overflowing)} values came near a half's limit")
+    help = "" if context.measure else "with --inputs, the ranges are measured and not assumed"
+    message = "weights and computation are in float16, which has three digits and ends at 65,504"
+    context.log.add("approximation", "float16", message, None, details, help)
+
+
+def _names(op: Op) -> set[str]:
+    origin = op.origin
+    return {op.kind, origin.operator.partition("-")[0], origin.name, origin.first_output} - {""}
+
+
+def _is_convertible(op: Op) -> bool:
+    """Random numbers would be others, and a region's own copy of a result must stay one."""
+    return not (op.has(Trait.RANDOM) or op.has(Trait.TYPE_BOUND) or op.promises.separates)
+
+
+def _overflowing(context: Context) -> set[Value]:
+    if context.measure is None:
+        return set()
+    finish(context)  # The model has to run.
+    peaks = context.measure(context.module, context.target)
+    return {value for value, peak in peaks.items() if peak * _HEADROOM > LARGEST}
+
+
+def _pass_names_on(converted: set[Op], context: Context) -> None:
+    """A half takes the name of the float that it replaces, so that a check can line them up."""
+    graph, ports = context.module.graph, {port.name for port in context.module.outputs}
+    taken = {value.name for op in graph.walk() for value in op.results} | ports
+    names = {
+        op.origin: op.origin.first_output
+        for op in converted
+        if len(op.results) == 1 and op.results[0].name == op.origin.first_output
+    }
+    last = {op.origin: op for op in graph.walk() if op.origin in names and op.kind != "Cast"}
+    for origin, op in last.items():
+        if names[origin] not in taken and not op.results[0].name:
+            op.results[0].name = names[origin]
+
+
+def _store_as_halves(context: Context, exempt: set[Op], safety: Safety) -> None:
+    """The weights of operators that stay in float. Runtimes fold the Cast when they load it."""
+    graph, schema = context.module.graph, context.target.schema("Cast")
+    casts: dict[Value, Op] = {}
+    for op in graph.walk() if schema else ():
+        for index, value in enumerate(op.inputs):
+            if not (value and value.const and value.dtype is FLOAT and is_weight(value)):
+                continue
+            if op in exempt or op.has(Trait.TYPE_BOUND) or not safety.fits(value.const):
+                continue
+            assert schema
+            if value not in casts:
+                half = Value.constant(_HALVES.constant(value.const))
+                full = Value(TensorType(FLOAT, value.shape))
+                casts[value] = Op(
+                    schema, [half], [full], {"to": int(FLOAT)}, Origin("Cast", "", value.name)
+                )
+            before = op.inputs
+            set_inputs(op, [*before[:index], *casts[value].outputs, *before[index + 1 :]])
+            if not (context.target.accepts(op) and context.target.accepts(casts[value])):
+                set_inputs(op, before)
+    extend(graph, [op for op in casts.values() if op.results[0].uses], [], graph.results)

@@ -1,0 +1,144 @@
+"""port-types: --input-type and --output-type. The model computes the same numbers."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from onnxc.diagnostics import OptionError
+from onnxc.dialects.onnx.traits import COMPARISONS, MOVES
+from onnxc.ir.bounds import tighten
+from onnxc.ir.dtypes import BOOL, DType
+from onnxc.ir.graph import Module, Op, Origin, Port, Value
+from onnxc.ir.inference import infer_region
+from onnxc.ir.rewriter import extend, redirect, remove_dead_code, set_inputs
+from onnxc.ir.tensors import Tensor
+from onnxc.ir.types import TensorType
+from onnxc.options import suggestion
+from onnxc.passes.interface.inputs import named_inputs
+from onnxc.passes.rewriting.builder import Builder
+from onnxc.passes.rewriting.casting import cast
+from onnxc.passes.rewriting.context import Context
+from onnxc.target.names import dtype_named
+
+_READS_ONLY_NUMBERS = COMPARISONS | {"ArgMax", "ArgMin", "NonZero", "Shape", "Size"}
+_REACH = 32
+
+
+def change_port_types(context: Context) -> None:
+    module, options = context.module, context.options
+    for value, name in named_inputs(module, options.input_types):
+        if _changes(context, "input", value.name, value, dtype := dtype_named(name)):
+            _retype_input(module, value, dtype)
+    ports = {port.name: port for port in module.outputs}
+    for output, name in options.output_types.items():
+        if output not in ports:
+            raise OptionError(f"the model has no output '{output}'{suggestion(output, ports)}")
+        index = module.outputs.index(ports[output])
+        value = module.graph.results[index]
+        if _changes(context, "output", output, value, dtype := dtype_named(name)):
+            _retype_output(module, index, ports[output], dtype)
+    if options.input_types or options.output_types:
+        remove_dead_code(module.graph)
+        infer_region(module.graph)
+
+
+def _changes(context: Context, role: str, name: str, value: Value, new: DType) -> bool:
+    old, graph = value.dtype, context.module.graph
+    if old is new or (not old and isinstance(value.type, TensorType)):
+        return False
+    if not all(each.is_float or each.is_integral for each in (old, new)):
+        raise OptionError(f"the {role} '{name}' is {value.type}, which cannot become {new}")
+    if new in context.target.without_types:
+        raise OptionError(f"the {role} '{name}' cannot become {new}, which is unwanted")
+    if name in {port.name for port in context.module.outputs} & {v.name for v in graph.inputs}:
+        raise OptionError(f"'{name}' is both an input and an output, so its type must stay")
+    message = f"the {{node}} is now {new}, and no longer {old}"
+    context.log.add("assumption", "interface-changed", message, (role, name))
+    return True
+
+
+def _retype_input(module: Module, value: Value, new: DType) -> None:
+    old, b = value.dtype, Builder(Origin("Cast", "", value.name))
+    if default := module.defaults.get(value):
+        module.defaults[value] = Tensor.of(default.array().astype(new.numpy))
+    takers = [user for user in value.uses if _takes(user, value, new)]
+    value.type = TensorType(new, value.shape)
+    as_before = cast(b, value, old)
+    for user in [each for each in value.uses if each not in takers]:
+        set_inputs(user, [as_before if each is value else each for each in user.inputs])
+    extend(module.graph, b.ops, [], module.graph.results)
+    for user in takers:
+        _hand_over(user, value, new)
+    bounds, value.bounds = value.bounds, None
+    if bounds and (new.is_integer or (old.is_float and new.holds(old))):
+        tighten(value, (math.ceil(bounds[0]), math.floor(bounds[1])) if new.is_integer else bounds)
+
+
+def _partners(op: Op, value: Value) -> tuple[list[Value], list[Value]]:
+    """The other operands, and the results, that must have the value's type."""
+    variables = {formal.variable for formal, each in op.typed_inputs() if each is value}
+    return (
+        [v for formal, v in op.typed_inputs() if formal.variable in variables and v is not value],
+        [v for formal, v in op.typed_outputs() if formal.variable in variables],
+    )
+
+
+def _takes(op: Op, value: Value, new: DType, reach: int = _REACH) -> bool:
+    """Whether the operator, and those that it moves the value to, do the same in the new type."""
+    formals = [formal for formal, each in op.typed_inputs() if each is value]
+    if not (reach and formals and all(TensorType(new).key in each.allowed for each in formals)):
+        return False
+    if op.kind == "Cast":  # An integer wraps around where a float does not.
+        to = op.results[0].dtype
+        is_alike = new.is_float == value.dtype.is_float or to.holds(value.dtype)
+        return is_alike or to.is_float or to is BOOL or (to.is_signed_integer and to.bits >= 32)
+    operands, results = _partners(op, value)
+    if not all(each.is_literal and _converted(each, new) for each in operands):
+        return False
+    if op.kind in MOVES:
+        return all(_takes(user, each, new, reach - 1) for each in results for user in each.uses)
+    is_index = all(each.allowed <= {"tensor(int32)", "tensor(int64)"} for each in formals)
+    return not results and (is_index or op.kind in _READS_ONLY_NUMBERS)
+
+
+def _hand_over(op: Op, value: Value, new: DType) -> None:
+    if op.kind == "Cast":
+        if op.results[0].dtype is new:
+            redirect(op.results[0], value)
+        return
+    operands, results = _partners(op, value)
+    set_inputs(op, [_converted(v, new) if v in operands else v for v in op.inputs])
+    for each in results:
+        each.type = TensorType(new, each.shape)
+        for user in list(each.uses):
+            _hand_over(user, each, new)
+
+
+def _converted(constant: Value | None, new: DType) -> Value | None:
+    """None if a number would change."""
+    assert constant and constant.const
+    with np.errstate(all="ignore"):
+        data = constant.const.array()
+        converted = data.astype(new.numpy)
+        is_same = converted.tolist() == data.tolist()
+    return Value.constant(Tensor.of(converted)) if is_same else None
+
+
+def _retype_output(module: Module, index: int, port: Port, new: DType) -> None:
+    graph, b = module.graph, Builder(Origin("Cast", "", port.name))
+    results = graph.results
+    value = results[index]
+    if value.name == port.name:
+        value.name = ""
+    if value.op and value.op.kind == "Cast" and value.dtype.holds(value.op.operands[0].dtype):
+        origin = value.op.operands[0]
+        value = (
+            origin
+            if origin.dtype is new or origin.dtype.is_float == value.dtype.is_float
+            else value
+        )
+    results[index] = cast(b, value, new)
+    extend(graph, [], b.ops, results)
+    port.type = TensorType(new, port.type.shape if isinstance(port.type, TensorType) else None)
