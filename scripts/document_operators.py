@@ -19,9 +19,9 @@ import onnx
 import onnxc
 from onnxc.dialects.catalog import all_kinds, history
 from onnxc.dialects.onnx.opsets import NEWEST_OPSET, OLDEST_TARGET
+from onnxc.fitting.operator_tests import frozen, operator_tests
 from onnxc.passes.conversion.rule_book import CONVERSIONS
 from onnxc.passes.rewriting.rule import Role
-from probing.samples import frozen, operator_tests
 
 PAGE = Path(__file__).parents[1] / "docs/operators.md"
 HEAD = f"""# Operators

@@ -24,13 +24,11 @@ class Entry:
     ranks: list[int] | None = None
     avoid: list[str] = field(default_factory=list)
 
-    def __str__(self) -> str:
+    def row(self) -> dict[str, Any]:
+        """As a target file has it."""
         types = {name: [str(each) for each in sorted(found)] for name, found in self.types.items()}
-        parts = [f"types.{name} = {json.dumps(each)}" for name, each in types.items()]
-        parts += [f"attributes.{name} = {json.dumps(v)}" for name, v in self.attributes.items()]
-        parts += [f"ranks = {self.ranks}"] * (self.ranks is not None)
-        parts += [f"avoid = {json.dumps(self.avoid)}"] * bool(self.avoid)
-        return f"{{ {', '.join(parts)} }}" if parts else "{}"
+        row = {"types": types, "attributes": self.attributes, "ranks": self.ranks}
+        return {key: value for key, value in (row | {"avoid": self.avoid}).items() if value}
 
 
 def explain(entry: Entry, bad: Op, good: list[Op]) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx.parser
 
 from onnxc.dialects.onnx.opsets import OLDEST_TARGET
+from onnxc.ir.dtypes import Array, DType
 from onnxc.ir.graph import Op
 from onnxc.ir.schemas import Schema
 from onnxc.target.features import FEATURES
@@ -27,13 +28,23 @@ class Quirk:
     feature: str
     kinds: str
     graph: str
-    feed: dict[str, Any]
+    inputs: dict[str, Any]
     want: Any
     opset: int = 7
 
-    def model(self, newest_opset: int) -> onnx.ModelProto:
-        ir_version = 3 if self.opset < 9 else 4
-        header = f'<ir_version: {ir_version}, opset_import: ["": {self.opset}]>'
+    @property
+    def feed(self) -> dict[str, Array]:
+        """The inputs, in the types that the graph declares."""
+        declared = self.model(self.opset).graph.input
+        dtypes = {each.name: DType(each.type.tensor_type.elem_type).numpy for each in declared}
+        return {name: np.array(data, dtypes[name]) for name, data in self.inputs.items()}
+
+    def opset_under(self, limit: int) -> int:
+        return self.opset
+
+    def model(self, opset: int) -> onnx.ModelProto:
+        ir_version = 3 if opset < 9 else 4
+        header = f'<ir_version: {ir_version}, opset_import: ["": {opset}]>'
         return onnx.parser.parse_model(f"{header} g {self.graph}")
 
     def concerns(self, schema: Schema) -> bool:
@@ -49,29 +60,29 @@ QUIRKS = (
         "string-blocks",
         "Gather",
         "(string[2,2] x, int64[2] i) => (string[2,2] y) { y = Gather(x, i) }",
-        {"x": np.array([["a", "b"], ["c", "d"]]), "i": np.array([1, 0])},
-        np.array([["c", "d"], ["a", "b"]]),
+        {"x": [["a", "b"], ["c", "d"]], "i": [1, 0]},
+        [["c", "d"], ["a", "b"]],
     ),
     Quirk(
         "cast-chains",
         "Cast",
         "(float[2] x) => (float[2] y) { i = Cast<to=7>(x)  f = Cast<to=1>(i)  y = Neg(f) }",
-        {"x": np.float32([1.5, -2.5])},
-        np.float32([-1, 2]),
+        {"x": [1.5, -2.5]},
+        [-1, 2],
     ),
     Quirk(
         "negative-pads",
         "Pad",
         "(float[2,3] x) => (float[1,4] y) { y = Pad<pads=[-1,2,0,-1]>(x) }",
-        {"x": np.float32([[1, 2, 3], [4, 5, 6]])},
-        np.float32([[0, 0, 4, 5]]),
+        {"x": [[1, 2, 3], [4, 5, 6]]},
+        [[0, 0, 4, 5]],
     ),
     Quirk(
         "no_unused_inputs",
         "",
         "(float[2] x, float[2] unused) => (float[2] y) { y = Neg(x) }",
-        {"x": np.float32([1, 2]), "unused": np.float32([1, 2])},
-        np.float32([-1, -2]),
+        {"x": [1, 2], "unused": [1, 2]},
+        [-1, -2],
     ),
     Quirk(
         "separate_constants",
@@ -79,8 +90,8 @@ QUIRKS = (
         """(float[2] x, bool c) => (float[2] y) <float[2] w = {1,2}> { y = If(c) <
             then_branch = t () => (float[2] p) { p = Add(x, w) },
             else_branch = e () => (float[2] q) { q = Sub(x, w) }> }""",
-        {"x": np.float32([1, 1]), "c": np.array(True)},
-        np.float32([2, 3]),
+        {"x": [1, 1], "c": True},
+        [2, 3],
         opset=9,
     ),
     Quirk(
@@ -89,26 +100,26 @@ QUIRKS = (
         """(float[2,3] x, int64[2,2] i, float[2,2] u) => (float[2,3] y) {
             y = Scatter<axis=1>(x, i, u) }""",
         {
-            "x": np.zeros((2, 3), "f"),
-            "i": np.array([[2, 0], [0, 1]]),
-            "u": np.float32([[1, 2], [3, 4]]),
+            "x": np.zeros((2, 3)),
+            "i": [[2, 0], [0, 1]],
+            "u": [[1, 2], [3, 4]],
         },
-        np.float32([[2, 0, 1], [3, 4, 0]]),
+        [[2, 0, 1], [3, 4, 0]],
         opset=9,
     ),
     Quirk(
         "wrapping-cast-chains",
         "Cast",
         "(double[1] x) => (uint8[1] y) { i = Cast<to=12>(x)  y = Cast<to=2>(i) }",
-        {"x": np.float64([2**32 - 2])},
-        np.uint8([254]),
+        {"x": [2**32 - 2]},
+        [254],
     ),
     Quirk(
         "inner-padding",
         "Pad",
         '(float[2,2] x) => (float[3,2] y) { y = Pad<mode="edge", pads=[1,0,0,0]>(x) }',
-        {"x": np.float32([[1, 2], [3, 4]])},
-        np.float32([[1, 2], [1, 2], [3, 4]]),
+        {"x": [[1, 2], [3, 4]]},
+        [[1, 2], [1, 2], [3, 4]],
     ),
     Quirk(
         "scan-outputs",
@@ -117,45 +128,45 @@ QUIRKS = (
             z, y = Loop(n, c, x)
             <body = b (int64 i, bool d, float[1] v) => (bool e, float[1] u, int64 j) {
                 e = Identity(d)  u = Neg(v)  j = Identity(i) }> }""",
-        {"x": np.float32([0]), "n": np.array(2), "c": np.array(True)},
-        np.array([0, 1]),
+        {"x": [0], "n": 2, "c": True},
+        [0, 1],
     ),
     Quirk(
         "empty-tensors",
         "",
         "(float[1,2,3] a, float[0,3,4] b) => (float[0,2,4] y) { y = MatMul(a, b) }",
-        {"a": np.ones((1, 2, 3), "f"), "b": np.ones((0, 3, 4), "f")},
-        np.ones((0, 2, 4), "f"),
+        {"a": np.ones((1, 2, 3)), "b": np.ones((0, 3, 4))},
+        np.ones((0, 2, 4)),
     ),
     Quirk(
         "mixed-ranks",
         "MatMul",
         "(float[3,2] a, float[1,2,3] b) => (float[?,?,?] y) { y = MatMul(a, b) }",
-        {"a": np.ones((3, 2), "f"), "b": np.ones((1, 2, 3), "f")},
-        np.full((1, 3, 3), 2, "f"),
+        {"a": np.ones((3, 2)), "b": np.ones((1, 2, 3))},
+        np.full((1, 3, 3), 2),
     ),
     Quirk(
         "idle-casts",
         "Cast",
         "(float16[2] x) => (float16[2] y) { a = Mul(x, x)  b = Cast<to=10>(a)  y = Add(b, x) }",
-        {"x": np.float16([1, 2])},
-        np.float16([2, 6]),
+        {"x": [1, 2]},
+        [2, 6],
     ),
     Quirk(
         "negative-axes",
         "Pad",
         """(float[1,1,1] x) => (float[1,1,2] y)
             <int64[2] p = {0,1}, float v = {0}, int64[1] a = {-1}> { y = Pad(x, p, v, a) }""",
-        {"x": np.float32([[[1]]])},
-        np.float32([[[1, 0]]]),
+        {"x": [[[1]]]},
+        [[[1, 0]]],
         opset=18,
     ),
     Quirk(
         MISSING,
         "OneHot",
         "(int64[1] i, int64[1] n, float[2] v) => (float[1,2] y) { y = OneHot(i, n, v) }",
-        {"i": np.array([1]), "n": np.array([2]), "v": np.float32([0, 1])},
-        np.float32([[0, 1]]),
+        {"i": [1], "n": [2], "v": [0, 1]},
+        [[0, 1]],
         opset=9,
     ),
     Quirk(
@@ -163,8 +174,8 @@ QUIRKS = (
         "Scan",
         """(float[N,M] x, float[K] s) => (float[?] y) { y = Scan(s, x) <num_scan_inputs = 1,
             body = b (float[?] v, float[?] e) => (float[?] u) { u = Add(v, e) }> }""",
-        {"x": np.ones((2, 3), "f"), "s": np.ones(3, "f")},
-        np.full(3, 3, "f"),
+        {"x": np.ones((2, 3)), "s": np.ones(3)},
+        np.full(3, 3),
         opset=9,
     ),
     Quirk(
@@ -172,39 +183,39 @@ QUIRKS = (
         "Scan",
         """(float[1,N,M] x, float[1,K] s) => (float[1,?] y) { y = Scan(, s, x) <num_scan_inputs = 1,
             body = b (float[?] v, float[?] e) => (float[?] u) { u = Add(v, e) }> }""",
-        {"x": np.ones((1, 2, 3), "f"), "s": np.ones((1, 3), "f")},
-        np.full((1, 3), 3, "f"),
+        {"x": np.ones((1, 2, 3)), "s": np.ones((1, 3))},
+        np.full((1, 3), 3),
         opset=8,
     ),
     Quirk(
         "strings",
         "Shape Size",
         "(string[N] x) => (int64[1] y) { y = Shape(x) }",
-        {"x": np.array(["a", "b"])},
-        np.array([2]),
+        {"x": ["a", "b"]},
+        [2],
     ),
     Quirk(
         "constant-halves",
         "",
         """(float16[1] x) => (float16[1] y) <float16[2] c = {0,0}> {
             m = ReduceMax(c)  y = Add(x, m) }""",
-        {"x": np.float16([1])},
-        np.float16([1]),
+        {"x": [1]},
+        [1],
         opset=11,
     ),
     Quirk(
         "all-axes",
         "Squeeze",
         "(float[1,2] x) => (float[2] y) { y = Squeeze(x) }",
-        {"x": np.float32([[1, 2]])},
-        np.float32([1, 2]),
+        {"x": [[1, 2]]},
+        [1, 2],
     ),
     Quirk(
         "all-axes",
         "ReduceSum",
         "(float[2] x) => (float[2] y) { y = ReduceSum<noop_with_empty_axes=1>(x) }",
-        {"x": np.float32([1, 2])},
-        np.float32([1, 2]),
+        {"x": [1, 2]},
+        [1, 2],
         opset=13,
     ),
     Quirk(  # Where the norm is zero, the result keeps what its buffer held before.
@@ -212,14 +223,14 @@ QUIRKS = (
         "LpNormalization",
         """(float[2,2] x) => (float[2,2] y) {
             a = Exp(x)  b = Neg(a)  zeros = Add(a, b)  n = LpNormalization(zeros)  y = Neg(n) }""",
-        {"x": np.ones((2, 2), "f")},
-        np.zeros((2, 2), "f"),
+        {"x": np.ones((2, 2))},
+        np.zeros((2, 2)),
     ),
     Quirk(  # It shows only on a processor with AVX-512.
         "ragged-channels",
         "AveragePool Conv GlobalAveragePool GlobalMaxPool MaxPool",
         "(float[1,1,5,5] x, float[1,1,3,3] w) => (float[1,1,3,3] y) { y = Conv(x, w) }",
-        {"x": np.ones((1, 1, 5, 5), "f"), "w": np.ones((1, 1, 3, 3), "f")},
-        np.full((1, 1, 3, 3), 9, "f"),
+        {"x": np.ones((1, 1, 5, 5)), "w": np.ones((1, 1, 3, 3))},
+        np.full((1, 1, 3, 3), 9),
     ),
 )

@@ -1,0 +1,27 @@
+"""Runs models on whichever release of onnxruntime is importable, with its optimizer on."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+
+def load(model: str) -> Any:
+    onnxruntime = import_module("onnxruntime")
+    if onnxruntime.__version__.startswith("0."):
+        return onnxruntime.InferenceSession(model)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # Starting a pool takes longer than a small model does.
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def run(session: Any, feed: dict[str, Any]) -> Any:
+    feed = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in feed.items()}
+    return session.run([each.name for each in session.get_outputs()], feed)
+
+
+if __name__ == "__main__":
+    from serving import serve
+
+    serve(load, run)

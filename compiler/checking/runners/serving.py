@@ -1,0 +1,55 @@
+"""The protocol that every runner speaks.
+
+    python RUNNER MODEL INPUTS.npz OUTPUTS.npz     runs one model, as a command for --check-with
+    python RUNNER                                  stays alive, and runs one for each line
+
+A line on standard input has the same three paths, with tabs between them. The answer is a line on
+standard output: `ok`, or what went wrong. Outputs go by their names, or as `arr_0`, `arr_1`, ...
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import zipfile
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+OK, NOT_LOADED, NOT_RUN = "ok", "cannot load: ", "cannot run: "
+
+
+def serve(load: Callable[[str], Any], run: Callable[[Any, dict[str, Any]], Any]) -> None:
+    """`run` takes what `load` made of a model's path. It gives a list of outputs, or a dict."""
+
+    def answer(paths: list[str]) -> str:
+        if len(paths) != 3:
+            return "expected three paths: MODEL INPUTS.npz OUTPUTS.npz"
+        stage = NOT_LOADED
+        try:
+            loaded, stage = load(paths[0]), NOT_RUN
+            with np.load(paths[1]) as inputs:
+                _save(paths[2], run(loaded, dict(inputs)))
+        except Exception as error:  # Toolchains raise whatever they like.
+            return stage + (" ".join(str(error).split())[-400:] or type(error).__name__)
+        return OK
+
+    if sys.argv[1:]:
+        said = answer(sys.argv[1:])
+        sys.exit(None if said == OK else said)
+    answers = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace")
+    os.dup2(2, 1)  # What a toolchain prints must not pass for an answer.
+    for line in sys.stdin.buffer:
+        print(answer(os.fsdecode(line).rstrip("\r\n").split("\t")), file=answers, flush=True)
+
+
+def _save(path: str, outputs: Any) -> None:
+    """Not numpy's savez, to which an output called `file` would be an argument."""
+    if not isinstance(outputs, dict):
+        outputs = {f"arr_{number}": each for number, each in enumerate(outputs)}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in outputs.items():
+            array = np.asarray(data)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                np.save(stream, array.astype(str) if array.dtype == object else array)
