@@ -8,6 +8,7 @@ from operator import index
 from pathlib import Path
 
 from onnxc.diagnostics import OptionError
+from onnxc.dialects.microsoft.dialect import MICROSOFT
 from onnxc.dialects.onnx.opsets import ML, NEWEST_OPSET, OLDEST_TARGET, release_of
 from onnxc.options import Options, listed
 from onnxc.target.constraints import AgreedShapes, FoldedShapes
@@ -65,7 +66,8 @@ def preferred_part(target: Target) -> Target:
     is_wanted = all(each.prefer_onnxruntime for each in target.consumers)
     if not is_wanted or target.opset > (current.opset or 0):
         return target
-    return replace(target, consumers=(*target.consumers, current))
+    standard = replace(current, without=frozenset({MICROSOFT.name}))  # It must admit nothing new.
+    return replace(target, consumers=(*target.consumers, standard))
 
 
 def at_opset(target: Target, opset: int) -> Target:

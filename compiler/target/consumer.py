@@ -20,6 +20,8 @@ class Kernel:
 
     types: Mapping[str, frozenset[DType]] = field(default_factory=dict)
     constraints: tuple[Constraint, ...] = ()
+    opset: int | None = None
+    """The newest opset of ONNX in whose models the consumer has the operator."""
 
 
 ANYTHING = Kernel()
@@ -46,6 +48,8 @@ class Consumer:
     no_unused_inputs: bool = False
     separate_constants: bool = False
     integers_as_floats: bool = False
+    stands_in_for: str = ""
+    """The release that was asked for, as in `onnxruntime-1.7.2`, if it has no table of its own."""
 
     def kernel(self, schema: Schema) -> Kernel | None:
         """None if the consumer lacks this version of the operator."""

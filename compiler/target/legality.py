@@ -203,6 +203,9 @@ class Target:
         if not (schema.domain or schema.dialect.is_standard or self.consumers):
             return f"{schema.kind} is onnxruntime's own, and no operator of ONNX"
         lacking = next((each for each in self.consumers if not each.kernel(schema)), None)
+        for each in self.consumers:
+            if (kernel := each.kernel(schema)) and self.opset > (kernel.opset or self.opset):
+                return f"{each.name} has {schema.kind} only up to opset {kernel.opset}"
         return lacking and f"{lacking.name} has no {schema} kernel"
 
 

@@ -19,7 +19,7 @@ MIN, MAX = -(2**63), 2**63 - 1
 FLOATS = [-np.inf, -3e38, -1.5, -1e-30, -0.0, 0.0, 1e-30, 0.2, 0.7, 3e38, np.inf, np.nan]
 
 needs_current_kernels = pytest.mark.skipif(
-    runtime_named(f"onnxruntime-{onnxruntime.__version__}") is not current_onnxruntime(),
+    runtime_named(f"onnxruntime-{onnxruntime.__version__}").name != current_onnxruntime().name,
     reason="rules prefer the kernels of a newer onnxruntime than is installed",
 )
 
