@@ -1,6 +1,6 @@
 """Compiles ONNX's operator tests for a runtime, and runs the results on the real package.
 
-Each line of the output is a fault of the runtime's table.
+Each result that is wrong or rejected is a fault of the runtime's table.
 """
 
 from __future__ import annotations
@@ -26,13 +26,16 @@ def main() -> int:
     parser.add_argument("--refusals", action="store_true", help="list those too")
     arguments = parser.parse_args()
     counts: Counter[str] = Counter()
-    with Worker([arguments.python, runner_of(arguments.runtime)], arguments.packages) as worker:
+    with (
+        Worker([arguments.python, runner_of(arguments.runtime)], arguments.packages) as worker,
+        Worker([sys.executable, runner_of("onnxruntime")]) as today,
+    ):
         for test in operator_tests():
             is_random = test.model.graph.node[0].op_type in RANDOM
             if re.search(arguments.pattern, test.name) and not is_random:
-                trial = tried(test, arguments.runtime, worker)
+                trial = tried(test, arguments.runtime, worker, today)
                 counts[trial.verdict] += 1
-                if trial.is_fault or (arguments.refusals and trial.verdict == "refused"):
+                if trial.verdict != "passed" and (arguments.refusals or trial.verdict != "refused"):
                     print(f"{trial.verdict} {test.name}: {trial.detail}", flush=True)
     print(dict(counts))
     return int(bool(counts["wrong"] or counts["rejected"]))

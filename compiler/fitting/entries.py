@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnxc.dialects.onnx.traits import BROADCASTING
 from onnxc.ir.dtypes import DType
 from onnxc.ir.graph import Op
 from onnxc.target.features import FEATURES, UNLESS_FINITE
+from onnxc.target.names import dtype_named
 
 _UNRELIABLE = ("empty-tensors", "negative-indices", "negative-pads", "scalars")
-_EXPLANATIONS = (*_UNRELIABLE, "negative-axes", "inner-axis", "all-axes", "broadcasting")
+_EXPLANATIONS = (
+    *(*_UNRELIABLE, "negative-axes", "inner-axis", "all-axes"),
+    *("onesided-inverse", "several-zero-points"),
+    "broadcasting",
+)
 
 
 @dataclass
@@ -20,15 +25,39 @@ class Entry:
     """One operator version's row of a table."""
 
     types: dict[str, set[DType]] = field(default_factory=dict)
-    attributes: dict[str, list[Any]] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
     ranks: list[int] | None = None
     avoid: list[str] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)
+    required: list[str] = field(default_factory=list)
+    opset: int | None = None
+
+    @staticmethod
+    def of(row: dict[str, Any]) -> Entry:
+        types = {name: set(map(dtype_named, each)) for name, each in row.get("types", {}).items()}
+        return replace(Entry(**row), types=types)
+
+    def within(self, other: Entry) -> Entry:
+        """What both entries admit."""
+        attributes = self.attributes | other.attributes
+        for name, values in self.attributes.items():
+            if isinstance(values, list):
+                attributes[name] = [each for each in values if each in attributes[name]]
+        return replace(
+            self,
+            types=self.types | {v: t & self.types.get(v, t) for v, t in other.types.items()},
+            attributes=attributes,
+            ranks=[n for n in self.ranks if n in other.ranks]
+            if self.ranks and other.ranks
+            else self.ranks or other.ranks,
+            avoid=list(dict.fromkeys(self.avoid + other.avoid)),
+            absent=list(dict.fromkeys(self.absent + other.absent)),
+        )
 
     def row(self) -> dict[str, Any]:
         """As a target file has it."""
         types = {name: [str(each) for each in sorted(found)] for name, found in self.types.items()}
-        row = {"types": types, "attributes": self.attributes, "ranks": self.ranks}
-        return {key: value for key, value in (row | {"avoid": self.avoid}).items() if value}
+        return {key: value for key, value in (vars(self) | {"types": types}).items() if value}
 
 
 def explain(entry: Entry, bad: Op, good: list[Op]) -> bool:
@@ -69,7 +98,12 @@ def explain(entry: Entry, bad: Op, good: list[Op]) -> bool:
             return True
     # What fails only some of the time is avoided all the time.
     entry.avoid += (found := [name for name in _UNRELIABLE if FEATURES[name](bad)][:1])
-    return bool(found)
+    if found:
+        return True
+    # A number that is 0 by default, such as `block_size`, turns a mode of the kernel on.
+    modes = [n for n, v in bad.schema.defaults.items() if v == 0 and bad.attr(n) not in (0, 1)]
+    entry.attributes |= {name: [bad.schema.defaults[name]] for name in modes[:1]}
+    return bool(modes)
 
 
 def _plain(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Finds a release's entries for the standard operators, by running samples of each on it."""
+"""Finds a release's entries for operators, by running samples of each on it."""
 
 from __future__ import annotations
 
@@ -9,14 +9,17 @@ from functools import cache
 import numpy as np
 import onnx
 
+from onnxc.diagnostics import OptionError
 from onnxc.dialects.onnx.traits import BROADCASTING, RANDOM
 from onnxc.fitting import variations
 from onnxc.fitting.entries import Entry, explain
-from onnxc.fitting.operator_tests import NUMPY_DTYPES
-from onnxc.fitting.quirks import MISSING, QUIRKS, Quirk
+from onnxc.fitting.own_operators import own_entry
+from onnxc.fitting.own_quirks import OWN_QUIRKS
+from onnxc.fitting.quirks import Quirk
 from onnxc.fitting.registry import allowed_dtypes, registry_of
 from onnxc.fitting.releases import Release
 from onnxc.fitting.samples import Sample
+from onnxc.fitting.standard_quirks import QUIRKS
 from onnxc.fitting.workers import difference
 from onnxc.ir.dtypes import INT32, INT64, STRING, DType
 from onnxc.ir.schemas import Schema
@@ -45,36 +48,49 @@ class Prober:
         for each in samples:
             self.samples[each.schema].append(each)
         self.works = cache(self._works)
-        self.quirks = [each for each in QUIRKS if self._shows(each)]
+        self.quirks = list(filter(self._shows, QUIRKS))
 
     def entry(self, schema: Schema) -> Entry | None:
         """None if the release lacks the operator, or gets it wrong in a way that has no name."""
-        quirks = [each for each in self.quirks if each.concerns(schema)]
-        if any(each.feature == MISSING for each in quirks):
-            return None
-        if self.samples[schema]:
-            entry = self._sampled(schema, quirks)
+        if not schema.dialect.is_standard:
+            found = own_entry(schema, self.release, self.today)
+        elif self.samples[schema]:
+            found = self._sampled(schema, [each for each in self.quirks if each.concerns(schema)])
         else:
             registry = self.registry or registry_of(self.today)
-            entry = registry.entry(schema) if registry else None
-        if entry:
-            entry.avoid = list(dict.fromkeys(entry.avoid + [each.feature for each in quirks]))
+            found = registry.entry(schema) if registry else None
+        return self.with_quirks(schema, found)
+
+    def with_quirks(self, schema: Schema, entry: Entry | None) -> Entry | None:
+        for each in (*QUIRKS, *OWN_QUIRKS):
+            if entry and each.concerns(schema) and self._shows(each):
+                entry = each.avoided_in(entry)
         return entry
 
     def _shows(self, quirk: Quirk) -> bool:
         if quirk.opset > self.release.opset:
             return False
         got = self.release.ask(quirk)
-        return isinstance(got, str) or difference(got, [np.array(quirk.want)]) is not None
+        want = self.today.ask(quirk) if quirk.want is None else [np.array(quirk.want)]
+        if isinstance(want, str):
+            raise OptionError(f"a quirk of {quirk.kinds} fails on the installed release: {want}")
+        return isinstance(got, str) or difference(got, want) is not None
 
     def _works(self, sample: Sample) -> bool:
-        """It runs, and agrees with ONNX's expected values or with today's release."""
+        """It runs, and agrees with ONNX's expected values, or with today's release."""
         if isinstance(got := self.release.ask(sample), str):
             return False
         if sample.schema.kind in RANDOM or (sample.want and not difference(got, sample.want)):
             return True
         today = self.today.ask(sample)
         return sample.want is None if isinstance(today, str) else not difference(got, today)
+
+    def _runs_today(self, sample: Sample) -> bool:
+        return not isinstance(self.today.ask(sample), str)
+
+    def _lacks_kernel(self, sample: Sample) -> bool:
+        got = self.release.ask(sample)
+        return self.release is not self.today and isinstance(got, str) and "NOT_IMPLEMENTED" in got
 
     def _sampled(self, schema: Schema, quirks: list[Quirk]) -> Entry | None:
         base = self.samples[schema]
@@ -118,13 +134,19 @@ class Prober:
         for variable, found in types.items():
             found |= {used for each in good if (used := each.dtype(variable))} - {INT32, INT64}
         for variable, dtype, sample in varied:
-            if good and not self.works(sample) and not isinstance(self.today.ask(sample), str):
+            # A sample that fails today too may be invalid, or an odd mix of several variables.
+            is_valid = self._runs_today(sample) or (len(types) == 1 and self._lacks_kernel(sample))
+            if good and is_valid and not self.works(sample):
                 types[variable].discard(dtype)
         for variable, found in types.items():
             listed = self.registry.dtypes(schema, variable) if self.registry else set()
-            found |= listed if self.release is self.today else listed - set(NUMPY_DTYPES)
+            if self.release is not self.today:  # Its word counts where no sample can tell.
+                listed -= {t for v, t, each in varied if v == variable and self._runs_today(each)}
+            found |= listed
         if schema.kind == "Cast" and STRING in types["T1"]:
             types["T2"].add(STRING)
+        if schema.kind == "Attention" and "U" in types:
+            types["U"] |= types["T1"]  # A mask has the queries' type, and changes only with them.
         return types
 
     def _drop_failing_mixes(self, sample: Sample, entry: Entry) -> None:

@@ -1,4 +1,4 @@
-"""Faults that ONNX's operator tests do not show, each with a model that does."""
+"""A quirk is a fault that ONNX's operator tests do not show, with a model that does."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import onnx.parser
+from onnx import numpy_helper
 
 from onnxc.dialects.onnx.opsets import OLDEST_TARGET
+from onnxc.fitting.entries import Entry
 from onnxc.ir.dtypes import Array, DType
 from onnxc.ir.graph import Op
 from onnxc.ir.schemas import Schema
@@ -30,7 +32,12 @@ class Quirk:
     graph: str
     inputs: dict[str, Any]
     want: Any
+    """None leaves the right results to today's onnxruntime."""
     opset: int = 7
+    of_one_version: bool = False
+    """Otherwise it concerns the operators' versions from that opset on."""
+    limits: Entry | None = None
+    """What to keep to, where no feature names the fault."""
 
     @property
     def feed(self) -> dict[str, Array]:
@@ -44,193 +51,23 @@ class Quirk:
 
     def model(self, opset: int) -> onnx.ModelProto:
         ir_version = 3 if opset < 9 else 4
-        header = f'<ir_version: {ir_version}, opset_import: ["": {opset}]>'
-        return onnx.parser.parse_model(f"{header} g {self.graph}")
+        own = ', "com.microsoft": 1' * ("com.microsoft" in self.kinds)
+        header = f'<ir_version: {ir_version}, opset_import: ["": {opset}{own}]>'
+        model = onnx.parser.parse_model(f"{header} g {self.graph}")
+        for each in model.graph.initializer:  # As raw bytes, which is how onnxc writes them.
+            each.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(each), each.name))
+        return model
 
     def concerns(self, schema: Schema) -> bool:
+        if self.of_one_version and schema.version != self.opset:
+            return False
         is_new_enough = max(schema.version, OLDEST_TARGET) >= self.opset
         return is_new_enough and schema.kind in self.kinds.split()
 
+    def avoided_in(self, entry: Entry) -> Entry | None:
+        if self.feature == MISSING:
+            return None
+        return entry.within(self.limits or Entry(avoid=[self.feature]))
+
     def explains(self, failing: Op) -> bool:
-        return self.feature != MISSING and FEATURES[self.feature](failing)
-
-
-QUIRKS = (
-    Quirk(
-        "string-blocks",
-        "Gather",
-        "(string[2,2] x, int64[2] i) => (string[2,2] y) { y = Gather(x, i) }",
-        {"x": [["a", "b"], ["c", "d"]], "i": [1, 0]},
-        [["c", "d"], ["a", "b"]],
-    ),
-    Quirk(
-        "cast-chains",
-        "Cast",
-        "(float[2] x) => (float[2] y) { i = Cast<to=7>(x)  f = Cast<to=1>(i)  y = Neg(f) }",
-        {"x": [1.5, -2.5]},
-        [-1, 2],
-    ),
-    Quirk(
-        "negative-pads",
-        "Pad",
-        "(float[2,3] x) => (float[1,4] y) { y = Pad<pads=[-1,2,0,-1]>(x) }",
-        {"x": [[1, 2, 3], [4, 5, 6]]},
-        [[0, 0, 4, 5]],
-    ),
-    Quirk(
-        "no_unused_inputs",
-        "",
-        "(float[2] x, float[2] unused) => (float[2] y) { y = Neg(x) }",
-        {"x": [1, 2], "unused": [1, 2]},
-        [-1, -2],
-    ),
-    Quirk(
-        "separate_constants",
-        "",
-        """(float[2] x, bool c) => (float[2] y) <float[2] w = {1,2}> { y = If(c) <
-            then_branch = t () => (float[2] p) { p = Add(x, w) },
-            else_branch = e () => (float[2] q) { q = Sub(x, w) }> }""",
-        {"x": [1, 1], "c": True},
-        [2, 3],
-        opset=9,
-    ),
-    Quirk(
-        "several-axes",
-        "Scatter",
-        """(float[2,3] x, int64[2,2] i, float[2,2] u) => (float[2,3] y) {
-            y = Scatter<axis=1>(x, i, u) }""",
-        {
-            "x": np.zeros((2, 3)),
-            "i": [[2, 0], [0, 1]],
-            "u": [[1, 2], [3, 4]],
-        },
-        [[2, 0, 1], [3, 4, 0]],
-        opset=9,
-    ),
-    Quirk(
-        "wrapping-cast-chains",
-        "Cast",
-        "(double[1] x) => (uint8[1] y) { i = Cast<to=12>(x)  y = Cast<to=2>(i) }",
-        {"x": [2**32 - 2]},
-        [254],
-    ),
-    Quirk(
-        "inner-padding",
-        "Pad",
-        '(float[2,2] x) => (float[3,2] y) { y = Pad<mode="edge", pads=[1,0,0,0]>(x) }',
-        {"x": [[1, 2], [3, 4]]},
-        [[1, 2], [1, 2], [3, 4]],
-    ),
-    Quirk(
-        "scan-outputs",
-        "Loop",
-        """(float[1] x, int64 n, bool c) => (int64[N] y) {
-            z, y = Loop(n, c, x)
-            <body = b (int64 i, bool d, float[1] v) => (bool e, float[1] u, int64 j) {
-                e = Identity(d)  u = Neg(v)  j = Identity(i) }> }""",
-        {"x": [0], "n": 2, "c": True},
-        [0, 1],
-    ),
-    Quirk(
-        "empty-tensors",
-        "",
-        "(float[1,2,3] a, float[0,3,4] b) => (float[0,2,4] y) { y = MatMul(a, b) }",
-        {"a": np.ones((1, 2, 3)), "b": np.ones((0, 3, 4))},
-        np.ones((0, 2, 4)),
-    ),
-    Quirk(
-        "mixed-ranks",
-        "MatMul",
-        "(float[3,2] a, float[1,2,3] b) => (float[?,?,?] y) { y = MatMul(a, b) }",
-        {"a": np.ones((3, 2)), "b": np.ones((1, 2, 3))},
-        np.full((1, 3, 3), 2),
-    ),
-    Quirk(
-        "idle-casts",
-        "Cast",
-        "(float16[2] x) => (float16[2] y) { a = Mul(x, x)  b = Cast<to=10>(a)  y = Add(b, x) }",
-        {"x": [1, 2]},
-        [2, 6],
-    ),
-    Quirk(
-        "negative-axes",
-        "Pad",
-        """(float[1,1,1] x) => (float[1,1,2] y)
-            <int64[2] p = {0,1}, float v = {0}, int64[1] a = {-1}> { y = Pad(x, p, v, a) }""",
-        {"x": [[[1]]]},
-        [[[1, 0]]],
-        opset=18,
-    ),
-    Quirk(
-        MISSING,
-        "OneHot",
-        "(int64[1] i, int64[1] n, float[2] v) => (float[1,2] y) { y = OneHot(i, n, v) }",
-        {"i": [1], "n": [2], "v": [0, 1]},
-        [[0, 1]],
-        opset=9,
-    ),
-    Quirk(
-        MISSING,
-        "Scan",
-        """(float[N,M] x, float[K] s) => (float[?] y) { y = Scan(s, x) <num_scan_inputs = 1,
-            body = b (float[?] v, float[?] e) => (float[?] u) { u = Add(v, e) }> }""",
-        {"x": np.ones((2, 3)), "s": np.ones(3)},
-        np.full(3, 3),
-        opset=9,
-    ),
-    Quirk(
-        MISSING,
-        "Scan",
-        """(float[1,N,M] x, float[1,K] s) => (float[1,?] y) { y = Scan(, s, x) <num_scan_inputs = 1,
-            body = b (float[?] v, float[?] e) => (float[?] u) { u = Add(v, e) }> }""",
-        {"x": np.ones((1, 2, 3)), "s": np.ones((1, 3))},
-        np.full((1, 3), 3),
-        opset=8,
-    ),
-    Quirk(
-        "strings",
-        "Shape Size",
-        "(string[N] x) => (int64[1] y) { y = Shape(x) }",
-        {"x": ["a", "b"]},
-        [2],
-    ),
-    Quirk(
-        "constant-halves",
-        "",
-        """(float16[1] x) => (float16[1] y) <float16[2] c = {0,0}> {
-            m = ReduceMax(c)  y = Add(x, m) }""",
-        {"x": [1]},
-        [1],
-        opset=11,
-    ),
-    Quirk(
-        "all-axes",
-        "Squeeze",
-        "(float[1,2] x) => (float[2] y) { y = Squeeze(x) }",
-        {"x": [[1, 2]]},
-        [1, 2],
-    ),
-    Quirk(
-        "all-axes",
-        "ReduceSum",
-        "(float[2] x) => (float[2] y) { y = ReduceSum<noop_with_empty_axes=1>(x) }",
-        {"x": [1, 2]},
-        [1, 2],
-        opset=13,
-    ),
-    Quirk(  # Where the norm is zero, the result keeps what its buffer held before.
-        MISSING,
-        "LpNormalization",
-        """(float[2,2] x) => (float[2,2] y) {
-            a = Exp(x)  b = Neg(a)  zeros = Add(a, b)  n = LpNormalization(zeros)  y = Neg(n) }""",
-        {"x": np.ones((2, 2))},
-        np.zeros((2, 2)),
-    ),
-    Quirk(  # It shows only on a processor with AVX-512.
-        "ragged-channels",
-        "AveragePool Conv GlobalAveragePool GlobalMaxPool MaxPool",
-        "(float[1,1,5,5] x, float[1,1,3,3] w) => (float[1,1,3,3] y) { y = Conv(x, w) }",
-        {"x": np.ones((1, 1, 5, 5)), "w": np.ones((1, 1, 3, 3))},
-        np.full((1, 1, 3, 3), 9),
-    ),
-)
+        return self.feature in FEATURES and FEATURES[self.feature](failing)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import subprocess
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from onnxc.diagnostics import OptionError
@@ -71,6 +72,7 @@ class Registry:
         return entry if kernels or schema.function_since else None
 
 
+@cache
 def registry_of(release: Release) -> Registry | None:
     def read() -> Any:
         command = [str(release.python), print_registry.__file__]

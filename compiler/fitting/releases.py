@@ -22,9 +22,11 @@ from onnxc.ir.dtypes import Array
 TODAY = version("onnxruntime")
 OPSETS = {
     "0.1": 8, "0.3": 9, "0.5": 10, "1.2": 11, "1.4": 12, "1.6": 13, "1.8": 14, "1.10": 15,
-    "1.12": 17, "1.14": 18, "1.32": 28,
+    "1.12": 17, "1.14": 18, "1.15": 18, "1.16": 19, "1.17": 20, "1.18": 21, "1.19": 21, "1.20": 21,
+    "1.21": 22, "1.22": 22, "1.23": 23, "1.24": 25, "1.25": 26, "1.26": 26, "1.27": 26, "1.28": 26,
+    "1.29": 26, "1.30": 26, "1.31": 26, "1.32": 28,
 }  # fmt: skip
-"""The newest opset that each release supports, from its release notes."""
+"""The newest opset that each release supports. 1.15 loads opset 19, and has no kernels for it."""
 
 Outputs: TypeAlias = list[Array] | str
 """Or why there are none."""
@@ -54,8 +56,11 @@ class Memory:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._database.commit()
+        self.save()
         self._database.close()
+
+    def save(self) -> None:
+        self._database.commit()
 
     def recall(self, key: str, compute: Callable[[], _T]) -> _T:
         row = self._database.execute("SELECT value FROM known WHERE key = ?", (key,)).fetchone()

@@ -84,6 +84,8 @@ def base_samples(tests: Iterable[OperatorTest]) -> list[Sample]:
     found = []
     for name, model, data, outputs in tests:
         node = model.graph.node[0]
+        if node.op_type == "StringNormalizer":
+            model = _in_the_c_locale(model)
         if not any(each.HasField("g") for each in node.attribute):
             for schema in history(node.op_type):
                 if sample := _stepped(name, model, data, outputs, schema):
@@ -91,6 +93,14 @@ def base_samples(tests: Iterable[OperatorTest]) -> list[Sample]:
                     if ragged_channels(sample.op()):
                         found.append(_on_whole_vectors(sample))
     return found
+
+
+def _in_the_c_locale(source: onnx.ModelProto) -> onnx.ModelProto:
+    """The default is en_US, without which a machine would seem to lack the operator."""
+    model = onnx.ModelProto.FromString(source.SerializeToString())
+    if all(each.name != "locale" for each in model.graph.node[0].attribute):
+        model.graph.node[0].attribute.append(helper.make_attribute("locale", "C"))
+    return model
 
 
 def _on_whole_vectors(sample: Sample) -> Sample:

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import onnxc
 from onnxc.fitting.operator_tests import OperatorTest, frozen
 from onnxc.fitting.workers import Worker, difference
 
+Verdict: TypeAlias = Literal["passed", "disputed", "refused", "rejected", "wrong"]
+
 
 class Trial(NamedTuple):
-    verdict: Literal["passed", "refused", "rejected", "wrong"]
-    """It is onnxc that refuses, and the toolchain that rejects."""
+    verdict: Verdict
+    """It is onnxc that refuses, and the toolchain that rejects.
+
+    A disputed result is what today's onnxruntime makes of the source, and not what the test stores.
+    """
     detail: str = ""
 
-    @property
-    def is_fault(self) -> bool:
-        return self.verdict in ("rejected", "wrong")
 
-
-def tried(test: OperatorTest, runtime: str, worker: Worker) -> Trial:
+def tried(test: OperatorTest, runtime: str, worker: Worker, today: Worker) -> Trial:
     """Parameters are made constants, as they are in most models."""
     source = frozen(test.model, test.inputs, keep=lambda n, array: n == 0 or array.ndim > 1)
     try:
@@ -37,5 +38,8 @@ def tried(test: OperatorTest, runtime: str, worker: Worker) -> Trial:
         if is_padded and got is not None and got.size == right.size:
             got = got.reshape(right.shape)
         outputs.append(got)
-    why = difference(outputs, test.outputs)
-    return Trial("wrong", f"{kinds} {why}") if why else Trial("passed")
+    if (why := difference(outputs, test.outputs)) is None:
+        return Trial("passed")
+    second = today.run(source.SerializeToString(), feed)
+    is_disputed = not isinstance(second, str) and not difference(outputs, list(second.values()))
+    return Trial("disputed" if is_disputed else "wrong", f"{kinds} {why}")

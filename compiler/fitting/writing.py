@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
 import tomlkit
-from tomlkit.items import InlineTable, KeyType, SingleKey
+from tomlkit.items import Array, InlineTable, KeyType, SingleKey
+
+_LINE = 72  # Of names, to which quotes and commas are added.
 
 
 def table_text(table: Mapping[str, Any], comment: str) -> str:
     document = tomlkit.document().add(tomlkit.comment(comment))
     for key, value in table.items():
         if key != "operators":
-            document[key] = value
+            document[key] = _wrapped(value) if key == "removed" else value
     operators = tomlkit.table()
     for name, row in table.get("operators", {}).items():
         operators[SingleKey(name, KeyType.Basic)] = _inline(row)
     if operators:
         document["operators"] = operators
     return tomlkit.dumps(document)
+
+
+def _wrapped(names: list[str]) -> Array:
+    """A long list, in lines that fit a page."""
+    array = tomlkit.array()
+    for line in textwrap.wrap(" ".join(names), _LINE, break_on_hyphens=False):
+        array.add_line(*line.split())
+    if names:
+        array.add_line(indent="")
+    return array
 
 
 def _inline(row: Mapping[str, Any]) -> InlineTable:

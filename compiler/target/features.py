@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from onnxc.dialects.onnx.shapes.windows import Window, padding_of, windows_of
 from onnxc.dialects.onnx.traits import BROADCASTING, MOVES, REDUCTIONS
 from onnxc.ir.bounds import bounds_of
 from onnxc.ir.dtypes import BOOL, FLOAT16, STRING
@@ -109,6 +110,67 @@ def ragged_channels(op: Op) -> bool:
     is_depthwise = counts == [groups, groups]  # Then a vector runs across the groups.
     step = VECTOR_LANES * (1 if is_depthwise else groups)
     return not all(isinstance(count, int) and count % step == 0 for count in counts)
+
+
+def _rounded_up_axes(op: Op) -> list[tuple[int | None, Window]]:
+    """A pool's windows along each axis, with that axis's size, if it rounds their number up."""
+    if not op.attr("ceil_mode") or padding_of(op).startswith("SAME"):
+        return []
+    windows, shape = windows_of(op), op.operands[0].shape or ()
+    is_last = op.attr("channels_last") or op.kind == "com.microsoft.NhwcMaxPool"
+    sizes = shape[1:-1] if is_last else shape[2:]
+    return [
+        (size if isinstance(size, int) else None, window)
+        for window, size in zip(windows, (*sizes, *[None] * len(windows)))
+    ]
+
+
+def _overhang(size: int | None, window: Window) -> int:
+    """How far rounding up takes the last window past the padding, at most."""
+    if size is None:
+        return window.stride - 1
+    return (window.span - window.before - size - window.after) % window.stride
+
+
+def late_windows(op: Op) -> bool:
+    """A pool in which `ceil_mode` may add a window that starts in the padding, and is dropped."""
+    axes = _rounded_up_axes(op)
+    return any(each.after + _overhang(size, each) >= each.span for size, each in axes)
+
+
+def counted_overhang(op: Op) -> bool:
+    """An average that counts its padding, and whose last window may reach past that."""
+    axes = _rounded_up_axes(op) if op.attr("count_include_pad") else []
+    return any(_overhang(size, each) for size, each in axes)
+
+
+def dilated_same(op: Op) -> bool:
+    """A dilated window whose padding is left to `auto_pad`."""
+    return padding_of(op).startswith("SAME") and max(op.attr("dilations") or (1,)) > 1
+
+
+def onesided_inverse(op: Op) -> bool:
+    """A DFT from half of a spectrum back to a real signal."""
+    return op.kind == "DFT" and bool(op.attr("inverse") and op.attr("onesided"))
+
+
+def several_zero_points(op: Op) -> bool:
+    """A ConvInteger that may have a zero point for each of its filters."""
+    zero = op.input("w_zero_point") if op.kind == "ConvInteger" else None
+    return zero is not None and zero.shape not in ((), (1,))
+
+
+def empty_sequences(op: Op) -> bool:
+    lengths = op.input("sequence_lens")
+    return lengths is not None and not (bounds_of(lengths) or (0,))[0] > 0
+
+
+def broadcast_skip(op: Op) -> bool:
+    """A normalization of a sum, whose `skip` is known to lack the batch axis of its input."""
+    if (skip := op.input("skip")) is None:
+        return False
+    x, y = op.operands[0].shape, skip.shape
+    return bool(x and y and (len(x) != len(y) or y[0] == 1 != x[0]))
 
 
 def string_blocks(op: Op) -> bool:
@@ -222,10 +284,11 @@ def infinity(op: Op) -> bool:
 
 
 _ALL = (
-    all_axes, broadcasting, cast_chains, constant_halves, constant_operands, constant_rows,
-    empty_tensors, extra_outputs, idle_casts, implied_kernel, infinity, inner_axis, inner_padding,
-    low_rank, mixed_ranks, nan, negative_axes, negative_indices, negative_pads, ragged_channels,
-    scalars, scan_outputs, several_axes, string_blocks, strings, to_bool, truncation, unsorted_axes,
-    wrapping, wrapping_cast_chains,
+    all_axes, broadcast_skip, broadcasting, cast_chains, constant_halves, constant_operands,
+    constant_rows, counted_overhang, dilated_same, empty_sequences, empty_tensors, extra_outputs,
+    idle_casts, implied_kernel, infinity, inner_axis, inner_padding, late_windows, low_rank,
+    mixed_ranks, nan, negative_axes, negative_indices, negative_pads, onesided_inverse,
+    ragged_channels, scalars, scan_outputs, several_axes, several_zero_points, string_blocks,
+    strings, to_bool, truncation, unsorted_axes, wrapping, wrapping_cast_chains,
 )  # fmt: skip
 FEATURES: dict[str, Callable[[Op], bool]] = {f.__name__.replace("_", "-"): f for f in _ALL}

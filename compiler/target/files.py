@@ -6,6 +6,7 @@ import math
 import re
 import tomllib
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,6 +24,7 @@ from onnxc.target.consumer import ANYTHING, DATA, Consumer, Kernel
 from onnxc.target.features import FEATURES
 from onnxc.target.measures import Parameter, Rank
 from onnxc.target.names import dtype_named, operator_named
+from onnxc.target.presence import Absent, Required, optional_parts
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("consumers")
@@ -33,9 +35,13 @@ _SWITCHES = (
 )
 _KEYS = (
     *("format", "name", "opset", "ir_version", "prefer_onnxruntime", *_SWITCHES),
-    *("allowed", "without", "types", "without_types", "avoid", "operators"),
+    *("allowed", "without", "types", "without_types", "avoid", "operators", "extends", "removed"),
 )
-_OPERATOR_KEYS = ("types", "ranks", "attributes", "constant", "avoid")
+_SETTINGS = ("opset", "ir_version", "prefer_onnxruntime", "types", "without", "without_types")
+_FIELDS = {key: key for key in _SETTINGS + _SWITCHES} | {"avoid": "constraints"}
+"""For each key that replaces what an extended table says, the consumer's field."""
+_PART_KEYS = ("constant", "absent", "required")
+_OPERATOR_KEYS = ("types", "ranks", "attributes", *_PART_KEYS, "avoid", "opset")
 _PARAMETER_TYPES = {"tensor(int32)", "tensor(int64)"}
 _MAX_BYTES = 2**20
 _T = TypeVar("_T")
@@ -51,7 +57,7 @@ def shipped_runtimes() -> dict[str, list[tuple[int, ...]]]:
 
 
 def runtime_named(name: str) -> Consumer:
-    """The table of that release, or of the nearest older one. Without a release, the newest."""
+    """The table of that minor release, or of the nearest older one. By default the newest."""
     parts = re.fullmatch(
         r"(.*?)(?:[-= ]+v?(\d{1,9}(?:\.\d{1,9})*))?", name.strip().lower(), re.DOTALL
     )
@@ -60,11 +66,13 @@ def runtime_named(name: str) -> Consumer:
     known = shipped_runtimes()
     if family not in known:
         raise OptionError(f"there is no table for the runtime '{name}'{suggestion(family, known)}")
-    wanted = _numbers(release) if release else known[family][-1]
+    wanted = (_numbers(release) if release else known[family][-1])[:2]
     older = [each for each in known[family] if each[: len(wanted)] <= wanted]
     if not older:
         raise OptionError(f"the oldest table for {family} is {_dotted(known[family][0])}")
-    return _shipped(f"{family}-{_dotted(older[-1])}")
+    consumer = _shipped(f"{family}-{_dotted(older[-1])}")
+    is_its_own = older[-1][: len(wanted)] == wanted
+    return consumer if is_its_own else replace(consumer, stands_in_for=f"{family}-{release}")
 
 
 def current_onnxruntime() -> Consumer:
@@ -107,14 +115,34 @@ class _Reader:
 
     def __init__(self, trusted: bool) -> None:
         self.trusted = trusted
+        self._type_sets: dict[tuple[str, ...], frozenset[DType]] = {}
 
     def consumer(self, table: dict[str, Any], name: str) -> Consumer:
         if (_value(table, "format", int) or FORMAT) > FORMAT:
             raise OptionError(f"it is in format {table['format']}; upgrade onnxc to read it")
         _check_keys(table, _KEYS, "")
+        own = self.stated(table, name)
+        if (extended := _value(table, "extends", str)) is None:
+            if "removed" in table:
+                raise OptionError("'removed' needs 'extends'; did you mean 'without'?")
+            return own
+        if "allowed" in table:
+            raise OptionError("'allowed' cannot go with 'extends'; list what is 'removed'")
+        base = _shipped(extended) if self.trusted else runtime_named(extended)
+        removed = frozenset(_names(table, "removed", self.operator))
+        gone = removed | own.kernels.keys()
+        kept = {k: v for k, v in base.kernels.items() if gone.isdisjoint((k, k.partition("-")[0]))}
+        changes = {field: getattr(own, field) for key, field in _FIELDS.items() if key in table}
+        if not self.trusted:  # The base may have the operator without an entry.
+            changes["without"] = changes.get("without", base.without) | removed
+        return replace(base, name=own.name, kernels=kept | dict(own.kernels), **changes)
+
+    def stated(self, table: dict[str, Any], name: str) -> Consumer:
+        """What the file itself says."""
         kernels = dict.fromkeys(_names(table, "allowed", self.operator), ANYTHING)
         for key, limits in (_value(table, "operators", dict) or {}).items():
             kernels[self.operator(key)] = self.kernel(self.operator(key), limits)
+        switches: dict[str, Any] = {key: bool(_value(table, key, bool)) for key in _SWITCHES}
         return Consumer(
             name=_value(table, "name", str) or name,
             opset=_value(table, "opset", int),
@@ -126,7 +154,7 @@ class _Reader:
             constraints=tuple(_names(table, "avoid", _feature)),
             prefer_onnxruntime=_value(table, "prefer_onnxruntime", bool) is not False,
             types=_dtypes(table, "types") if "types" in table else None,
-            **{key: bool(_value(table, key, bool)) for key in _SWITCHES},
+            **switches,
         )
 
     def operator(self, name: str) -> str:
@@ -148,7 +176,7 @@ class _Reader:
         types = table.get("types", {})
         types = types if isinstance(types, dict) else {DATA: types}
         attributes = _value(table, "attributes", dict) or {}
-        constant = _names(table, "constant", str)
+        constant, absent, required = (_names(table, key, str) for key in _PART_KEYS)
         if not self.trusted:
             schemas = history(key.partition("-")[0])
             variables = {f.variable for each in schemas for f in each.inputs + each.outputs}
@@ -157,6 +185,9 @@ class _Reader:
             _check_keys(attributes, known, f" in operators.{key}.attributes")
             known = sorted({name for each in schemas for name in each.positions})
             _check_keys(constant, known, f" in operators.{key}.constant")
+            known = sorted({name for each in schemas for name in optional_parts(each)})
+            _check_keys(absent, known, f" in operators.{key}.absent")
+            _check_keys(required, known, f" in operators.{key}.required")
         schemas = history(key.partition("-")[0]) if attributes else ()
         constraints: list[Constraint] = [
             Limit(Parameter(name), _allowed(schemas, name, each))
@@ -164,7 +195,17 @@ class _Reader:
         ]
         constraints += [Limit(Rank(), _ranks(table["ranks"]))] if "ranks" in table else []
         constraints += [*map(ConstantInput, constant), *_names(table, "avoid", _feature)]
-        return Kernel({name: _dtypes(types, name) for name in types}, tuple(constraints))
+        constraints += [*map(Absent, absent), *map(Required, required)]
+        dtypes = {name: self.dtypes(types, name) for name in types}
+        return Kernel(dtypes, tuple(constraints), _value(table, "opset", int))
+
+    def dtypes(self, table: dict[str, Any], key: str) -> frozenset[DType]:
+        """A shipped table repeats a few lists hundreds of times."""
+        if not self.trusted:
+            return _dtypes(table, key)
+        if (names := tuple(table[key])) not in self._type_sets:
+            self._type_sets[names] = _dtypes(table, key)
+        return self._type_sets[names]
 
 
 def _dtypes(table: dict[str, Any], key: str) -> frozenset[DType]:
@@ -236,7 +277,8 @@ def _value(table: dict[str, Any], key: str, kind: type[_T]) -> _T | None:
 
 
 def _names(table: dict[str, Any], key: str, read: Callable[[str], _T]) -> list[_T]:
-    value = table.get(key, [])
+    if (value := table.get(key)) is None:
+        return []
     if not isinstance(value, str | list) or not all(isinstance(each, str) for each in value):
         raise OptionError(f"'{'types' if key == DATA else key}' must be a list of names in quotes")
     return [read(name) for name in listed(value)]

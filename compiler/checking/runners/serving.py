@@ -32,7 +32,7 @@ def serve(load: Callable[[str], Any], run: Callable[[Any, dict[str, Any]], Any])
             with np.load(paths[1]) as inputs:
                 _save(paths[2], run(loaded, dict(inputs)))
         except Exception as error:  # Toolchains raise whatever they like.
-            return stage + (" ".join(str(error).split())[-400:] or type(error).__name__)
+            return stage + (" ".join(str(error).split())[-1000:] or type(error).__name__)
         return OK
 
     if sys.argv[1:]:

@@ -1,6 +1,7 @@
 """The probe, on the installed onnxruntime and on releases that are that one with a fault added."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -87,8 +88,10 @@ def test_answers_outlast_the_run(tmp_path):
             assert memory.recall("key", lambda value=value: [value]) == [1]
 
 
-def test_a_trial_tells_wrong_from_rejected():
+def test_a_trial_tells_a_wrong_result_from_a_wrong_test():
+    spoiled = SimpleNamespace(run=lambda model, feed: {"y": X * 2})
     with Worker([sys.executable, runner_of("onnxruntime")]) as worker:
+        assert tried(TESTS[0], "onnxruntime-1.14", spoiled, worker).verdict == "wrong"
         tests = TESTS[0], TESTS[0]._replace(outputs=[X]), TESTS[0]._replace(inputs={"x": X.T})
-        verdicts = [tried(each, "onnxruntime-1.14", worker).verdict for each in tests]
-    assert verdicts == ["passed", "wrong", "rejected"]
+        verdicts = [tried(each, "onnxruntime-1.14", worker, worker).verdict for each in tests]
+    assert verdicts == ["passed", "disputed", "rejected"]

@@ -1,0 +1,63 @@
+"""Finds a release's entries for onnxruntime's own operators.
+
+Their schemas grow from release to release under one version number. An entry says how a release
+falls short of the dialect's schema, which is that of the newest.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from onnxc.dialects.microsoft.dialect import MICROSOFT
+from onnxc.dialects.onnx.opsets import OLDEST_TARGET
+from onnxc.fitting.entries import Entry
+from onnxc.fitting.registry import allowed_dtypes, registry_of
+from onnxc.fitting.releases import Release
+from onnxc.fitting.signatures import Listed, Loaded, Mix, Signature, mixes_of
+from onnxc.ir.dtypes import FLOAT
+from onnxc.ir.schemas import Schema
+
+
+def own_schemas() -> Iterator[Schema]:
+    for kind in MICROSOFT.kinds():
+        yield from MICROSOFT.versions(kind)
+
+
+def own_entry(
+    schema: Schema, release: Release, today: Release, by_loading: bool = False
+) -> Entry | None:
+    """From the release's registries or, if it has none, from the tiny models that it loads."""
+    newest, registry = registry_of(today), None if by_loading else registry_of(release)
+    assert newest, "every release that onnxc runs with has registries"
+    wanted = list(filter(Listed(schema, newest).takes, mixes_of(schema)))
+    if not wanted:
+        return None
+    signature = Listed(schema, registry) if registry else Loaded(schema, release, today, wanted)
+    return entry_of(schema, signature, wanted, release.opset)
+
+
+def entry_of(schema: Schema, signature: Signature, wanted: list[Mix], opset: int) -> Entry | None:
+    """`wanted` are the combinations of types that a model may hold, since today's release does."""
+    taken = list(filter(signature.takes, wanted))
+    if not taken or not signature.exists_at(OLDEST_TARGET):
+        return None
+    newest = next(n for n in range(opset, 0, -1) if signature.exists_at(n))
+    entry = Entry(opset=newest if newest < opset else None)
+    entry.absent, entry.required = signature.absent(), signature.required()
+    for variable in dict(taken[0]):
+        found = {dict(mix)[variable] for mix in _closed(taken, wanted)}
+        if found != allowed_dtypes(schema, variable):
+            entry.types[variable] = found
+    return entry
+
+
+def _closed(taken: list[Mix], wanted: list[Mix]) -> list[Mix]:
+    """A table lists each variable's types apart, so it drops those that combine to no kernel."""
+    while True:
+        uses, have = Counter(pair for mix in taken for pair in mix), set(taken)
+        holes = [mix for mix in wanted if mix not in have and all(pair in uses for pair in mix)]
+        if not holes:
+            return taken
+        rarest = min(holes[0], key=lambda pair: (pair[1] is FLOAT, uses[pair]))
+        taken = [mix for mix in taken if rarest not in mix]

@@ -1,0 +1,47 @@
+from dataclasses import replace
+
+import pytest
+from onnx import AttributeProto
+
+from onnxc.dialects.catalog import schema_at
+from onnxc.fitting import releases
+from onnxc.fitting.own_operators import own_entry
+from onnxc.fitting.releases import TODAY, Memory, Release
+from onnxc.ir.dtypes import DOUBLE, FLOAT
+from onnxc.ir.schemas import Attribute, Formal
+
+both_ways = pytest.mark.parametrize("by_loading", [False, True])
+
+
+@pytest.fixture(scope="module")
+def today():
+    with pytest.MonkeyPatch.context() as patch, Memory() as memory:
+        patch.setitem(releases.OPSETS, TODAY.rpartition(".")[0], 13)
+        with Release(TODAY, memory) as release:
+            yield release
+
+
+@both_ways
+def test_how_a_release_falls_short_of_a_later_schema(today, by_loading):
+    now = schema_at("com.microsoft.BiasGelu", 1)
+    x, bias = now.inputs
+    later = replace(
+        now,
+        inputs=(x, bias._replace(optional=True), Formal("gate", "T", x.allowed, optional=True)),
+        outputs=(*now.outputs, Formal("sum", "T", x.allowed, optional=True)),
+        attributes={"novelty": Attribute(AttributeProto.INT, 0)},
+    )
+    entry = own_entry(later, today, today, by_loading)
+    assert (entry.absent, entry.required) == (["novelty", "gate", "sum"], ["B"])
+    assert FLOAT in entry.types["T"] and DOUBLE not in entry.types["T"]
+
+
+@both_ways
+def test_an_unknown_operator_has_no_entry(today, by_loading):
+    unknown = replace(schema_at("com.microsoft.BiasGelu", 1), name="Novelty")
+    assert own_entry(unknown, today, today, by_loading) is None
+
+
+@both_ways
+def test_a_retired_operator_names_its_last_opset(today, by_loading):
+    assert own_entry(schema_at("Affine", 1), today, today, by_loading).opset == 9

@@ -1,0 +1,111 @@
+import pytest
+
+import onnxc
+from harness import operators, parse
+from onnxc.dialects.catalog import schema_at
+from onnxc.options import Options
+from onnxc.target.choosing import choose_target, preferred_part
+from onnxc.target.files import SHIPPED, read_target_file, runtime_named, shipped_runtimes
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(text):
+        (path := tmp_path / "npu.toml").write_text(text)
+        return read_target_file(path)
+
+    return write_and_read
+
+
+def is_legal(node, release, opset=13, inputs="float[2,4] x"):
+    """As it stands, without any pass."""
+    module = onnxc.lift(parse(f"({inputs}) => (float[?,?] y) {{ {node} }}", opset))
+    onnxc.run_pass(module, "type-inference")
+    try:
+        onnxc.lower(module, opset, runtime=f"onnxruntime-{release}")
+    except onnxc.CompileError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("release", "table", "stands_in"),
+    [
+        ("1.20", "1.20.1", False),
+        ("1.20.0", "1.20.1", False),
+        ("1.20.7", "1.20.1", False),
+        ("1.13.1", "1.12.1", True),
+        ("1.99", "1.32.0", True),
+        ("1", "1.32.0", False),
+    ],
+)
+def test_only_the_table_of_another_minor_release_stands_in(release, table, stands_in):
+    consumer = runtime_named(f"onnxruntime-{release}")
+    assert consumer.name == f"onnxruntime-{table}"
+    assert consumer.stands_in_for == f"onnxruntime-{release}" * stands_in
+
+
+def test_every_minor_release_from_the_fifteenth_has_a_table():
+    releases = shipped_runtimes()["onnxruntime"]
+    assert {each[:2] for each in releases} >= {(1, minor) for minor in range(15, 33)}
+    tables = [runtime_named(f"onnxruntime-{each[0]}.{each[1]}") for each in releases]
+    assert [each.opset for each in tables] == sorted(each.opset for each in tables)
+    assert all(each.only_listed and not each.prefer_onnxruntime for each in tables)
+
+
+def test_the_newest_table_needs_no_other():
+    assert "extends" not in (SHIPPED / f"{runtime_named('onnxruntime').name}.toml").read_text()
+
+
+def test_a_file_replaces_parts_of_the_table_that_it_extends(read):
+    own = read("""extends = "onnxruntime-1.4"\nopset = 11\nremoved = ["Erf"]
+        operators.Add.ranks = [4]""")
+    base, add, sub = runtime_named("onnxruntime-1.4"), schema_at("Add", 11), schema_at("Sub", 11)
+    assert (own.name, own.opset, own.inline_weights) == ("npu", 11, True)
+    assert own.constraints == base.constraints and own.kernel(sub) == base.kernel(sub)
+    assert own.kernel(schema_at("Erf", 11)) is None
+    assert [each.name for each in own.kernel(add).constraints] == ["rank"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('extends = "../npu"', "no table for the runtime"),
+        ("extends = 1", "must be text"),
+        ('removed = ["Erf"]', "needs 'extends'"),
+        ('extends = "opencv"\nallowed = ["Add"]', "cannot go with"),
+        ('operators.Conv.absent = ["dilation"]', "did you mean 'dilations'"),
+        ('operators.Conv.required = ["W"]', "'W' is not known"),
+        ('operators.Conv.opset = "9"', "whole number"),
+    ],
+)
+def test_mistakes_are_named(read, text, message):
+    with pytest.raises(onnxc.OptionError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("node", "lacking", "having"),
+    [
+        ("y = com.microsoft.QuickGelu(x)", "1.12", "1.14"),
+        ("y = com.microsoft.FusedMatMul<transB=1, transBatchA=0>(x, x)", "1.10", "1.12"),
+        ('y = com.microsoft.FusedGemm<transB=1, activation="Relu">(x, x)', "1.4", "1.14"),
+        ("y = SimplifiedLayerNormalization(x, x)", "1.4", "1.10"),
+    ],
+)
+def test_onnxruntimes_own_operators_go_by_the_release(node, lacking, having):
+    assert not is_legal(node, lacking, 12) and is_legal(node, having, 12)
+
+
+def test_an_operator_that_onnxruntime_retired_at_an_opset():
+    assert is_legal("y = Affine(x)", "1.20", 9) and not is_legal("y = Affine(x)", "1.20", 10)
+
+
+def test_preferring_onnxruntime_does_not_admit_its_own_operators():
+    target = choose_target(Options(17), {"": 17})
+    assert preferred_part(target).schema("SimplifiedLayerNormalization") is None
+
+
+def test_a_release_keeps_its_string_normalizer():
+    model = parse('(string[2] x) => (string[?] y) { y = StringNormalizer<locale="C">(x) }', 13)
+    assert operators(onnxc.compile(model, runtime="onnxruntime-1.10").model) == ["StringNormalizer"]

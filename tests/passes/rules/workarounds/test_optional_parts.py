@@ -1,0 +1,56 @@
+import pytest
+
+from harness import check, noise, operators, refusal
+
+RULE = "optional_parts.as_the_consumer_spells_it"
+PRODUCT = """(float[2,2,2] x) => (float[2,2,2] y) {{
+    y = com.microsoft.FusedMatMul<transA=1, transBatchA={}>(x, x) }}"""
+
+
+@pytest.fixture
+def target(tmp_path):
+    def write(text):
+        (path := tmp_path / "npu.toml").write_text(text)
+        return path
+
+    return write
+
+
+def test_an_unknown_attribute_at_its_default_is_dropped():
+    options = {"targets": [13, 9], "runtime": "onnxruntime-1.10", "rule": RULE}
+    (node,) = check(PRODUCT.format(0), {"x": noise(2, 2, 2)}, **options).model.graph.node
+    assert (node.op_type, [each.name for each in node.attribute]) == ("FusedMatMul", ["transA"])
+
+
+def test_an_unknown_attribute_that_matters_is_not(target):
+    text = "(float[N] x) => (float[N] y) { y = LeakyRelu<alpha=0.5>(x) }"
+    path = target('operators.LeakyRelu.absent = ["alpha"]')
+    result = check(text, {"x": [-2, 3]}, targets=[13], target_file=path)
+    assert "LeakyRelu" not in operators(result.model)
+
+
+def test_a_required_attribute_is_spelled_out(target):
+    text = "(float[N] x) => (float[N] y) { y = LeakyRelu(x) }"
+    path = target('operators.LeakyRelu.required = ["alpha"]')
+    (node,) = check(text, {"x": [-2, 3]}, targets=[9], target_file=path, rule=RULE).model.graph.node
+    assert [each.name for each in node.attribute] == ["alpha"]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "key", "count"),
+    [("y, i", "absent", 1), ('y, ""', "absent", 1), ("y", "required", 2)],
+)
+def test_an_unread_output_goes_or_comes(target, outputs, key, count):
+    text = f"(float[1,1,4] x) => (float[1,1,3] y) {{ {outputs} = MaxPool<kernel_shape=[2]>(x) }}"
+    path = target(f'operators.MaxPool.{key} = ["Indices"]')
+    (node,) = check(text, {"x": noise(1, 1, 4)}, targets=[21, 9], target_file=path).model.graph.node
+    assert len(node.output) == count and all(node.output)
+
+
+@pytest.mark.parametrize(
+    ("key", "inputs", "why"), [("absent", "x, x, x", "the input"), ("required", "x, x", "no input")]
+)
+def test_an_input_is_named(target, key, inputs, why):
+    text = f"(float[2,2] x) => (float[2,2] y) {{ y = Gemm({inputs}) }}"
+    path = target(f'allowed = []\noperators.Gemm.{key} = ["C"]')
+    assert f"Gemm with {why} 'C'" in refusal(text, 13, 13, target_file=path)

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from harness import check, noise, operators
+
+OLD = {"opset": 12, "targets": [12], "runtime": "onnxruntime-1.18", "rtol": 1e-6}
+
+
+def pool(kind, size, attributes):
+    return f"""(float[1,2,{size}] x) => (float[1,2,?] y) {{
+        y = {kind}<ceil_mode=1, strides=[2], {attributes}>(x) }}"""
+
+
+def rounds_up(result):
+    attributes = (each for node in result.model.graph.node for each in node.attribute)
+    return any(each.name == "ceil_mode" and each.i for each in attributes)
+
+
+@pytest.mark.parametrize("kind", ["MaxPool", "AveragePool"])
+def test_a_window_that_may_start_in_the_padding(kind):
+    feeds = [{"x": noise(1, 2, size) - 3} for size in (3, 4, 5)]
+    text = pool(kind, "N", "kernel_shape=[2], pads=[1,1]")
+    result = check(text, *feeds, rule="pool_windows.padded_instead_of_rounded_up", **OLD)
+    assert operators(result.model) == [kind] and not rounds_up(result)
+
+
+@pytest.mark.parametrize(("size", "stays"), [(4, True), (5, False)])
+def test_a_fixed_size_tells_whether_there_is_such_a_window(size, stays):
+    text = pool("MaxPool", size, "kernel_shape=[2], pads=[1,1]")
+    assert rounds_up(check(text, {"x": noise(1, 2, size)}, **OLD)) == stays
+
+
+@pytest.mark.parametrize(("size", "stays"), [(5, True), (6, False)])
+def test_what_rounding_up_adds_does_not_count_as_padding(size, stays):
+    text = pool("AveragePool", size, "kernel_shape=[3], pads=[1,1], count_include_pad=1")
+    x = noise(1, 2, size)
+    edge = x[..., 5:] / 2  # The last window holds one element, and one zero that counts.
+    sums = [x[..., max(start, 0) : start + 3].sum(-1, keepdims=True) / 3 for start in (-1, 1, 3)]
+    want = [[np.concatenate([*sums, edge], -1)]]
+    assert rounds_up(check(text, {"x": x}, want=want, **OLD | {"atol": 1e-6})) == stays
