@@ -223,6 +223,14 @@ QUIRKS = (
         [[[2.0, 3.0, 2.0]]],
         opset=19,
     ),
+    Quirk(  # The optimizer merges the two paddings.
+        "pad-chains",
+        "AveragePool",
+        """(float[1,1,2] x) => (float[1,1,?] y) { p = Pad<pads=[0,0,1,0,0,0]>(x)
+            y = AveragePool<kernel_shape=[2], pads=[0,1]>(p) }""",
+        {"x": [[[2, 4]]]},
+        [[[1.0, 3.0, 4.0]]],
+    ),
     _lost_nan("float", 7, others=19),
     _lost_nan("float", 8, others=1),
     _lost_nan("float16", 12, others=1),

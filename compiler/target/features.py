@@ -144,6 +144,12 @@ def counted_overhang(op: Op) -> bool:
     return any(_overhang(size, each) for size, each in axes)
 
 
+def pad_chains(op: Op) -> bool:
+    """An average that reads a Pad, whose zeros count, unlike its own padding."""
+    producer = op.operands[0].op if op.kind == "AveragePool" else None
+    return producer is not None and producer.kind == "Pad" and not op.attr("count_include_pad")
+
+
 def dilated_same(op: Op) -> bool:
     """A dilated window whose padding is left to `auto_pad`."""
     return padding_of(op).startswith("SAME") and max(op.attr("dilations") or (1,)) > 1
@@ -287,7 +293,7 @@ _ALL = (
     all_axes, broadcast_skip, broadcasting, cast_chains, constant_halves, constant_operands,
     constant_rows, counted_overhang, dilated_same, empty_sequences, empty_tensors, extra_outputs,
     idle_casts, implied_kernel, infinity, inner_axis, inner_padding, late_windows, low_rank,
-    mixed_ranks, nan, negative_axes, negative_indices, negative_pads, onesided_inverse,
+    mixed_ranks, nan, negative_axes, negative_indices, negative_pads, onesided_inverse, pad_chains,
     ragged_channels, scalars, scan_outputs, several_axes, several_zero_points, string_blocks,
     strings, to_bool, truncation, unsorted_axes, wrapping, wrapping_cast_chains,
 )  # fmt: skip

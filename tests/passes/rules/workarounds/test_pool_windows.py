@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from harness import check, noise, operators
+import onnxc
+from harness import check, noise, operators, parse
 
 OLD = {"opset": 12, "targets": [12], "runtime": "onnxruntime-1.18", "rtol": 1e-6}
 
@@ -38,3 +39,9 @@ def test_what_rounding_up_adds_does_not_count_as_padding(size, stays):
     sums = [x[..., max(start, 0) : start + 3].sum(-1, keepdims=True) / 3 for start in (-1, 1, 3)]
     want = [[np.concatenate([*sums, edge], -1)]]
     assert rounds_up(check(text, {"x": x}, want=want, **OLD | {"atol": 1e-6})) == stays
+
+
+def test_padding_that_counts_is_kept_from_an_optimizer_that_would_merge_it():
+    text = pool("AveragePool", 6, "kernel_shape=[3], pads=[1,1], count_include_pad=1")
+    model = onnxc.compile(parse(text, 12), runtime="onnxruntime-1.20").model
+    assert "AveragePool" not in operators(model)
