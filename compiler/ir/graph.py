@@ -259,6 +259,8 @@ class Module:
     path: Path | None = None
     log: Log = field(default_factory=Log)
     malformed: set[Op] = field(default_factory=set)
+    expanded: dict[Origin, DType] = field(default_factory=dict)
+    """The source nodes that rules spelled out, each with the type of its first result."""
     inferred: bool = False
     is_cut: bool = False
     retired: set[str] = field(default_factory=set)

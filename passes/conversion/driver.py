@@ -105,6 +105,8 @@ class _Driver:
         for kind, code, message in dict.fromkeys(attempt.notes):
             self.log.add(kind, code, message, op.origin.node)
         self._report(op, role)
+        if role is not Role.STEP or len(replacement.ops) > 1:
+            context.module.expanded.setdefault(op.origin, op.results[0].dtype)
         if role is Role.DECOMPOSE:
             self.costs.report(op, replacement.ops, attempt.slowdowns)
         return replacement

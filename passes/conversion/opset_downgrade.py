@@ -21,6 +21,12 @@ def make_legal(context: Context) -> None:
     if unwanted := context.target.without_types:
         convert_borders(context.module, TypeConversion(stand_ins(unwanted)))
     convert(context)
+    for each in context.target.consumers:
+        if each.stands_in_for:
+            message = (
+                f"{each.stands_in_for} has no table of its own, so that of {each.name} is used"
+            )
+            context.log.add("advice", "nearest-table", message)
     if not context.target.consumers:
         _note_other_domains(context)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from onnxc.diagnostics import OptionError
 from onnxc.dialects.catalog import history
+from onnxc.dialects.onnx.traits import BROADCASTING, ELEMENTWISE, MOVES
 from onnxc.ir.dtypes import FLOAT, FLOAT16
-from onnxc.ir.graph import Op, Origin, Value
+from onnxc.ir.graph import Module, Op, Origin, Value
 from onnxc.ir.rewriter import extend, set_inputs
 from onnxc.ir.schemas import Trait
 from onnxc.ir.types import TensorType
@@ -20,6 +21,7 @@ from onnxc.passes.rewriting.rule import Role, Trigger, rule
 from onnxc.passes.rewriting.rule_set import RuleSet
 
 _HALVES = TypeConversion({FLOAT: FLOAT16})
+_LAYERS = ("Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "Softmax")
 _HEADROOM = 4
 """Other inputs than the measured ones may give larger values."""
 
@@ -59,7 +61,10 @@ def convert(context: Context) -> None:
     chosen = {
         op
         for op in floating
-        if op in candidates and op not in kept and safety.allows(op) and _is_convertible(op)
+        if op in candidates
+        and op not in kept
+        and safety.allows(op)
+        and _is_convertible(op, context.module)
     }
     apply_greedily(context, RULES, lambda op: op in chosen or op.kind == "Cast")
     _pass_names_on(chosen, context)
@@ -83,7 +88,20 @@ def _names(op: Op) -> set[str]:
     return {op.kind, origin.operator.partition("-")[0], origin.name, origin.first_output} - {""}
 
 
-def _is_convertible(op: Op) -> bool:
+def _is_convertible(op: Op, module: Module) -> bool:
+    if op.origin in module.expanded:  # A formula may need every digit that its rule counted on.
+        source = op.origin.operator.partition("-")[0]
+        is_plain = (
+            (op.kind == source and source not in ELEMENTWISE | BROADCASTING)
+            or {op.kind, source} <= MOVES
+            or (source.endswith(_LAYERS) and "QLinear" not in source)
+        )
+        if not (is_plain and module.expanded[op.origin] is FLOAT):
+            return False
+    return _keeps_its_meaning(op)
+
+
+def _keeps_its_meaning(op: Op) -> bool:
     """Random numbers would be others, and a region's own copy of a result must stay one."""
     return not (op.has(Trait.RANDOM) or op.has(Trait.TYPE_BOUND) or op.promises.separates)
 

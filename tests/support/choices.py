@@ -12,6 +12,7 @@ from onnxc.target.files import runtime_named, shipped_runtimes
 RUNTIMES = [
     f"{name}-{'.'.join(map(str, n))}" for name, all in shipped_runtimes().items() for n in all
 ]
+REMOVABLE = "int64 int64 int64 double double float16 float16 uint8 int8 int16 int32 uint32".split()
 
 
 def one_in(random, count):
@@ -20,8 +21,9 @@ def one_in(random, count):
 
 def promises(random):
     """Those that the graph has to keep, so they are drawn first."""
-    removed = [random.choice(["int64", "int64", "double", "float16"])] if one_in(random, 6) else []
-    return {"removed": removed, "finite": one_in(random, 10)}
+    removed = [random.choice(REMOVABLE)] if one_in(random, 5) else []
+    halved = not removed and one_in(random, 12)
+    return {"removed": removed, "finite": one_in(random, 10), "halved": halved}
 
 
 def options_for(graph, source, feed, promised, folder):
@@ -32,6 +34,7 @@ def options_for(graph, source, feed, promised, folder):
         "without": [random.choice(kinds)] if one_in(random, 8) else [],
         "without_types": promised["removed"],
         "assume_finite": promised["finite"],
+        "float16": promised["halved"],
         "simplify": one_in(random, 3),
     }
     if not one_in(random, 4):
@@ -52,6 +55,8 @@ def options_for(graph, source, feed, promised, folder):
     elif one_in(random, 8):
         used = {d.dim_param for each in source.graph.input for d in each.type.tensor_type.shape.dim}
         options["dims"] = {n: graph.sizes[n] for n in graph.some(sorted(used - {""}))}
+    if promised["halved"] and one_in(random, 4):
+        options["keep_float"] = [random.choice(kinds)]
     if feed and one_in(random, 20):
         name = random.choice(sorted(feed))
         source.graph.initializer.append(numpy_helper.from_array(feed[name], name))

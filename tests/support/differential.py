@@ -4,30 +4,35 @@ from contextlib import suppress
 
 import numpy as np
 import onnx
+from onnx.reference import ReferenceEvaluator
 
 import onnxc
 import recipes  # noqa: F401  (It fills the table of recipes.)
 from choices import one_in, options_for, promises
+from edits import edit
 from growing import random_graph
 from harness import assert_legal, codes, nodes, operators, run, run_reference, typed
-from onnxc.checking.comparing import compare
+from onnxc.checking.comparing import PRECISIONS, compare
 from onnxc.ir.dtypes import DType
 from onnxc.ir.schemas import qualified
 from onnxc.pipeline import PASSES
+from onnxc.target.names import dtype_named
 
 # Each is relative to an element, plus the same share of the output's scale, or of one if that is
 # more. Erf is approximated in double too.
 TOLERANCES = {np.dtype("float16"): 4e-3, np.dtype("float32"): 1e-4, np.dtype("float64"): 1e-5}
+HALVED = PRECISIONS["float16"]
 # The numbers may break these, and nothing tells the graph to keep them.
 UNKEPT = {"branch-shapes", "integers-as-floats", "plain-nan", "short-sum"}
+_LIMITS = ("target_opset", "without", "assume_finite", "ir_version")
 
 
-def agrees(got, want, exact, coarsest):
-    """`coarsest` is the type of the least precise value that the result may have come through."""
+def agrees(got, want, exact, least):
+    """`least` is the tolerance of the least precise type that the result may have come through."""
     got, want = np.asarray(got), np.asarray(want)
     if exact or want.dtype.kind != "f":
         return compare("", got, want, (0, 0)).within
-    tolerance = max(TOLERANCES[want.dtype], TOLERANCES[coarsest])
+    tolerance = max(TOLERANCES[want.dtype], least)
     scale = float(np.abs(want[np.abs(want) < 1e4]).max(initial=1))
     return compare("", got, want, (tolerance, tolerance * scale)).within
 
@@ -46,17 +51,23 @@ def trial(random, folder, describe=lambda _: None):
     except Exception:
         return "invalid"
     options = options_for(graph, source, feed, promised, folder)
-    limits = options["target_file"].read_text() if "target_file" in options else ""
-    describe(f"{options}\n{limits}\n{onnx.printer.to_text(source)}\n{feed}")
     if one_in(random, 3):
         assert_inferred(source, {value.name: value for value in graph.results}, feed)
+    whole = dict(feed)
+    outputs = edit(graph, source, feed, outputs, options)
+    if "stop_at" in options:
+        oracles = [[value.data for value in outputs]]
+    limits = options["target_file"].read_text() if "target_file" in options else ""
+    describe(f"{options}\n{limits}\n{onnx.printer.to_text(source)}\n{feed}")
 
     try:
         result = onnxc.compile(source, **options)
     except onnxc.CompileError as error:
         errors = [each for each in error.diagnostics if each.severity == "error"]
         assert all(each.kind == "blocker" for each in errors), error
-        assert all(each.nodes or each.code == "interface-type" for each in errors), error
+        assert all(
+            each.nodes or each.code in ("interface-type", "dynamic-shape") for each in errors
+        ), error
         return "refused"
     output = result.model
     ports = {each.name: each for each in output.graph.input}
@@ -78,21 +89,32 @@ def trial(random, folder, describe=lambda _: None):
         if "runtime" not in options or "NOT_IMPLEMENTED" not in str(error):
             raise
         results = run_reference(output, given)  # An old release had a kernel that is now gone.
+    asked = {
+        name: dtype_named(type).numpy for name, type in options.get("output_types", {}).items()
+    }
     assert [np.asarray(each).dtype for each in results] == [
-        graph.at_the_interface.get(value.dtype, value.dtype) for value in outputs
+        asked.get(value.name, graph.at_the_interface.get(value.dtype, value.dtype))
+        for value in outputs
     ]
-    coarsest = np.dtype("float32" if "double" in promised["removed"] else "float64")
+    results = [got.astype(v.dtype) if v.name in asked else got for v, got in zip(outputs, results)]
+    least = (
+        HALVED
+        if promised["halved"]
+        else TOLERANCES[np.dtype("float32")] * ("double" in promised["removed"])
+    )
 
     def wrong():
         return [
             f"{value.name}: {got!r}, and not {wants[0]!r}"
             for value, got, *wants in zip(outputs, results, *oracles)
-            if not any(agrees(got, want, value.exact, coarsest) for want in wants)
+            if not any(agrees(got, want, value.exact, least) for want in wants)
         ]
 
     if wrong():
-        with suppress(Exception):  # Where onnxruntime departs from ONNX, either is faithful.
-            oracles.append(run_reference(source, feed))
+        # Where onnxruntime departs from ONNX, either is faithful.
+        with suppress(Exception), np.errstate(all="ignore"):
+            found = ReferenceEvaluator(source).run([value.name for value in outputs], whole)
+            oracles.append(found)
     if wrong() and UNKEPT.intersection(codes(result)):
         return "assumed"
     assert not wrong(), wrong()[0]
@@ -138,8 +160,11 @@ def assert_properties(source, output, options):
     again = onnxc.lower(module, **options).model
     assert again.SerializeToString() == output.SerializeToString(), "two runs differ"
     if (
-        options.keys().isdisjoint(("runtime", "target_file", "input_shapes", "dims"))
+        options.keys().isdisjoint(
+            ("runtime", "target_file", "input_shapes", "dims", "input_ranges")
+        )
         and not options["without_types"]
     ):
-        recompiled = onnxc.compile(output, **options).model
+        limits = {name: options[name] for name in _LIMITS if name in options}
+        recompiled = onnxc.compile(output, **limits).model
         assert operators(recompiled) == operators(output), "compiling again changes operators"

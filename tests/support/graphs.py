@@ -51,12 +51,14 @@ class Value:
 
 
 class Graph:
-    def __init__(self, random, opset, removed=(), finite=False):
-        """Its values keep the promises that go with `removed` types, and with being `finite`."""
+    def __init__(self, random, opset, removed=(), finite=False, halved=False):
+        """Its values keep the promises of `removed` types, and of being `finite` or `halved`."""
         self.random, self.opset, self.finite = random, opset, finite
         pairs = stand_ins([DType[name.upper()] for name in removed]).items()
         self.at_the_interface = {old.numpy: new.numpy for old, new in pairs}
         self.stand_ins = {old.numpy: new.numpy for old, new in pairs if not is_imitated(old)}
+        if halved:
+            self.stand_ins[np.dtype("float32")] = np.dtype("float16")
         self.ir_version = max(4, *(row[1] for row in helper.VERSION_TABLE if row[2] <= opset))
         self.opsets = {"": opset, "com.microsoft": 1, ML: release_of(opset)[1]}
         self.inputs, self.initializers, self.nodes = [], [], []
