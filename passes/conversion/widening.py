@@ -76,7 +76,7 @@ def _cast_back(op: Op, x: Expr, dtype: DType) -> Expr:
     """By default a cast to float8 saturates, which would turn a moved infinity into a number."""
     result = x.b.Cast(x, to=dtype, saturate=0) if dtype is DType.FLOAT8E5M2 else x.cast(dtype)
     keeps_values = op.kind in _KEEPS_VALUES or (dtype.is_float and op.kind in ("Abs", "Neg"))
-    if keeps_values and result is not x and (cast := result.value.op):
+    if keeps_values and x.dtype.holds(dtype) and result is not x and (cast := result.value.op):
         cast.promises = cast.promises._replace(lossless=True)
     return result
 

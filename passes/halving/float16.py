@@ -98,11 +98,9 @@ def _is_convertible(op: Op, module: Module) -> bool:
         )
         if not (is_plain and module.expanded[op.origin] is FLOAT):
             return False
-    return _keeps_its_meaning(op)
-
-
-def _keeps_its_meaning(op: Op) -> bool:
-    """Random numbers would be others, and a region's own copy of a result must stay one."""
+    if all(v.const for v in op.operands) and any(len(v.uses) > 1 for v in op.operands):
+        return False  # It would be folded, and a tied weight then stored twice.
+    # Random numbers would be others, and a region's own copy of a result must stay one.
     return not (op.has(Trait.RANDOM) or op.has(Trait.TYPE_BOUND) or op.promises.separates)
 
 
