@@ -32,6 +32,15 @@ from onnxc.passes.rewriting.match import Match
 # In the order of how widely runtimes support them.
 _CANDIDATES = INT32, INT64, FLOAT, DOUBLE, UINT8, INT8, INT16, UINT16, UINT32, UINT64, FLOAT16
 _KEEPS_VALUES = traits.MOVES | {"Clip", "Max", "MaxPool", "Min", "Relu", "TopK"}
+_BYTE_PRODUCTS = (
+    "Integer",
+    "IntegerToFloat",
+    "QAttention",
+    "QGemm",
+    "QLinearConv",
+    "QLinearMatMul",
+)
+"""On some x86 processors, onnxruntime's sums of unsigned times signed bytes saturate."""
 _ON_WHOLE_FLOATS = traits.MOVES | traits.ORDER_BASED | traits.RING | {"Div", "ReduceSum"}
 
 
@@ -47,6 +56,8 @@ def widened(match: Match, b: Builder) -> list[Expr | None]:
         if value.type.key not in allowed and formal.variable not in chosen:
             require(value.dtype)
             options = [each for each in _CANDIDATES if TensorType(each).key in allowed]
+            if op.kind.endswith(_BYTE_PRODUCTS):
+                options = [each for each in options if each is not INT8]
             chosen[formal.variable] = _stand_in(match, formal.variable, value.dtype, options)
     require(chosen)
 

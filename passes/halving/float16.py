@@ -131,6 +131,7 @@ def _store_as_halves(context: Context, exempt: set[Op], safety: Safety) -> None:
     """The weights of operators that stay in float. Runtimes fold the Cast when they load it."""
     graph, schema = context.module.graph, context.target.schema("Cast")
     casts: dict[Value, Op] = {}
+    literals = {v.const: v for op in graph.walk() for v in op.operands if v.is_literal}
     for op in graph.walk() if schema else ():
         for index, value in enumerate(op.inputs):
             if not (value and value.const and value.dtype is FLOAT and is_weight(value)):
@@ -139,7 +140,8 @@ def _store_as_halves(context: Context, exempt: set[Op], safety: Safety) -> None:
                 continue
             assert schema
             if value not in casts:
-                half = Value.constant(_HALVES.constant(value.const))
+                tensor = _HALVES.constant(value.const)
+                half = literals.get(tensor) or Value.constant(tensor)
                 full = Value(TensorType(FLOAT, value.shape))
                 casts[value] = Op(
                     schema, [half], [full], {"to": int(FLOAT)}, Origin("Cast", "", value.name)

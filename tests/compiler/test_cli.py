@@ -186,3 +186,29 @@ def test_strict_does_not_take_a_check_that_tested_nothing(onnxc_):
     assert onnxc_("zero.onnx --target-opset 9 --check --strict") == 4
     assert onnxc_("zero.onnx --target-opset 9 --check") == 0
     assert "'y' was constant" in onnxc_.err
+
+
+def test_a_dry_run_alone_describes_the_model(onnxc_):
+    assert onnxc_("big.onnx --dry-run") == 0
+    for line in ("opsets ai.onnx 20", "x: float[N,64]", "1 HardSwish", "faults: none", "opset: 7"):
+        assert line in onnxc_.out
+    assert "kB" in onnxc_.out and not onnxc_.written
+
+
+def test_the_edits_combine_and_are_checked(onnxc_):
+    flags = "--simplify --float16 --stop-at h --input-type x:double --output-type h:float16"
+    assert onnxc_(f"big.onnx {flags} --input-range x:-1,1.5 --dim N=2 --check --report r.html") == 0
+    assert "check passed" in onnxc_.err and "HardSwish 1 to 0" in onnxc_.err
+    assert onnxc_.written == ["big.opset20.onnx", "r.html"]
+    assert "<circle" in Path("r.html").read_text()
+
+
+def test_a_refusal_is_a_page_too(onnxc_):
+    assert onnxc_("blocked.onnx --target-opset 8 --report r.html") == 1
+    assert "cannot express StringConcat" in Path("r.html").read_text()
+
+
+@pytest.mark.parametrize("flag", ["--input-value x", "--input-type x", "--input-range x:1"])
+def test_a_malformed_edit_shows_the_right_form(onnxc_, flag):
+    assert onnxc_(f"big.onnx {flag}") == 2
+    assert "is not like" in onnxc_.err

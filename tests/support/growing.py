@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from graphs import Graph, Unfit
+from idioms import add_idiom
 from onnxc.dialects.onnx.dialect import ONNX
 
 RECIPES = {}
@@ -27,9 +28,13 @@ def recipe(kinds):
 
 
 def random_graph(random, **promises):
-    """One in thirty is long. None if no node fitted."""
+    """One in thirty is long, and one in ten has an idiom. None if no node fitted."""
     graph = Graph(random, random.choice([21, 18, 13, *range(7, NEWEST + 1)]), **promises)
     wanted = random.randint(6, 40) if random.randint(0, 29) == 29 else random.randint(1, 5)
+    graph.has_idiom = not FOCUS and graph.chance(10)
+    if graph.has_idiom:
+        with suppress(Unfit):
+            add_idiom(graph)
     for _ in range(4 * wanted):
         if len(graph.nodes) < wanted:
             with suppress(Unfit):
