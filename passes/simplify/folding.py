@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from onnxc.dialects.onnx.evaluation import FREE_GROWTH, folded, is_dequantizing
 from onnxc.dialects.onnx.kernels import computed
-from onnxc.dialects.onnx.traits import COMPARISONS
 from onnxc.dialects.onnx.weight_folding import deferred
 from onnxc.ir.graph import Op
 from onnxc.ir.schemas import Trait
-from onnxc.passes.rewriting import Builder, Expr, Match, require, simplifies
+from onnxc.passes.rewriting import Builder, Expr, Match, require
 from onnxc.passes.rewriting.rule import Role, Trigger, rule
 from onnxc.passes.simplify.order import Order
 from onnxc.target.legality import Target
@@ -48,18 +45,3 @@ def constant_operands(op: Match, b: Builder) -> list[Expr | None]:
         tensors = computed(raw, op.target.opset)
     require(tensors, "onnxruntime cannot compute it")
     return [tensor and b.constant(tensor) for tensor in tensors or ()]
-
-
-@simplifies(COMPARISONS, priority=Order.FOLDING - 1, saves=0)
-def decided_by_bounds(op: Match, b: Builder) -> Expr:
-    """Positions are never negative, and a size is never -1."""
-    (low, high), (least, most) = (x.bounds for x in op.inputs[:: -1 if "Greater" in op.kind else 1])
-    if op.kind == "Equal":
-        always, never = low == high == least == most, high < least or most < low
-    elif op.kind.endswith("OrEqual"):
-        always, never = high <= least, low > most
-    else:
-        always, never = high < least, low >= most
-    require((always or never) and op.result.value.static_shape is not None)
-    require(math.prod(op.result.value.static_shape or ()) <= FREE_GROWTH)
-    return b.constant(np.full(op.result.value.static_shape or (), always))

@@ -90,5 +90,8 @@ def test_flags_are_read_or_refused(text):
         assert name and all(size is None or size >= 0 for size in sizes)
     with suppress(argparse.ArgumentTypeError):
         assert all(name and size >= 0 for name, size in arguments._dims(text))
+    for read in (arguments._input_value, arguments._input_range, arguments._port_types):
+        with suppress(argparse.ArgumentTypeError):
+            assert read(text)[0]
     with suppress(onnxc.OptionError):
         assert runtime_named(f"onnxruntime-{text}").opset

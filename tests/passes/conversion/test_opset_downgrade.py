@@ -58,9 +58,8 @@ def test_every_version_step_has_a_path():
                 or newer.deprecated
             ):
                 missing.append(f"{newer} down")
-            if not (
-                (Role.RAISE, *key) in CONVERSIONS.steps or older.version in read or newer.domain
-            ):
+            is_read = older.version in read or (newer.deprecated and CONVERSIONS.formulas(kind))
+            if not ((Role.RAISE, *key) in CONVERSIONS.steps or is_read or newer.domain):
                 missing.append(f"{older} up")
     assert sorted(missing) == []
 

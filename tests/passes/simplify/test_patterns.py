@@ -107,7 +107,7 @@ def test_rms_normalization_is_fused_only_where_the_target_has_it():
 
 def test_bounds_decide_a_comparison():
     nodes = "a = ArgMax<axis=1>(x)  e = Less(a, i0)  s = Sin(x)  y = Where(e, x, s)"
-    assert left(nodes, "2,3,4,4", rule="folding.decided_by_bounds") == "Sin"
+    assert left(nodes, "2,3,4,4") == "Sin"
 
 
 def test_sizes_are_picked_from_the_list_that_they_went_into():

@@ -48,7 +48,7 @@ def test_floats_need_no_doubles():
     result = check(
         remainder("float", 1), {"x": y[:, None], "y": y}, targets=[9, 7], without_types="double"
     )
-    assert "Loop" not in operators(result.model) and not codes(result)
+    assert "Loop" not in operators(result.model) and codes(result) == ["more-work"]
 
 
 def test_an_integer_remainder_steps_down_from_the_version_that_floors_floats():

@@ -46,4 +46,4 @@ def test_the_first_version_numbers_its_classes(source, result, x):
 def test_the_first_version_under_a_newer_stamp():
     model = encoder("string", "int64", 'classes_strings=["a","b"]')
     x, want = {"x": [["b", "c"]]}, [[[[1, -1]]]]
-    check(model, x, want=want, targets=[21], rule="label_encoding.same_lists")
+    check(model, x, want=want, targets=[21], rule="label_encoding.classes_to_pairs")

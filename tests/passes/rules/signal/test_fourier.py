@@ -75,7 +75,8 @@ def test_doubles_with_the_angles_of_floats_are_reported(length, notes):
     text = f"(double[N,{length},1] x) => (double[N,{length},2] y) {{ y = DFT(x) }}"
     x = np.eye(97)[..., None]
     options = {"targets": [13], "runtime": "onnxruntime-1.10", "atol": 2e-6}
-    assert codes(check(text, {"x": x}, want=[[dft(x, 0, 0)]], **options)) == notes
+    result = check(text, {"x": x}, want=[[dft(x, 0, 0)]], **options)
+    assert codes(result, "approximation") == notes
 
 
 @pytest.mark.parametrize(("length", "form"), [(16, "Conv"), (1024, "MatMul")])

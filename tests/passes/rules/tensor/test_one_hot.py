@@ -21,13 +21,13 @@ def test_float_indices_and_depth_truncate():
     check(text, {"i": [1.9, -0.5, -1.5]}, want=[[np.eye(3)[[1, 0, 2]]]], targets=[9, 8])
 
 
-def test_negative_indices_select_nothing_before_opset_11():
+def test_negative_indices_count_from_the_back_as_in_onnxruntime():
     text = """(int64[N] i) => (float[N,2] y) <int64 d = {2}, float[2] v = {0,1}> {
         y = OneHot(i, d, v) }"""
-    check(text, {"i": [1, -1]}, opset=9, want=[[[[0, 1], [0, 0]]]], targets=[7, 11, 21])
+    check(text, {"i": [1, -1]}, opset=9, want=[[[[0, 1], [0, 1]]]], targets=[7, 11, 21])
 
 
 def test_a_huge_unsigned_index_does_not_count_from_the_back():
     text = """(uint64[N] i) => (float[N,2] y) <int64 d = {2}, float[2] v = {0,1}> {
         y = OneHot(i, d, v) }"""
-    check(text, {"i": [1, 2**64 - 1]}, want=[[[[0, 1], [0, 0]]]], targets=[8, 7])
+    check(text, {"i": [1, 2**64 - 1]}, want=[[[[0, 1], [0, 1]]]], targets=[8, 7])

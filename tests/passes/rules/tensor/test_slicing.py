@@ -16,7 +16,8 @@ def test_every_kind_of_start_end_and_step():
     for size, start, end, step in product([0, 4], places, places, steps):
         feeds.append({"x": range(size), "a": [start], "b": [end], "c": [step]})
         # Unlike Python, ONNX starts at the first element when it walks back from before it.
-        want.append([range(size)[max(start, -size) : end : step]])
+        # To onnxruntime, the largest end is an open one in that direction too.
+        want.append([range(size)[max(start, -size) : None if end == MAX else end : step]])
     check(text, *feeds, want=want, targets=[9])
     check(text, *feeds[::11], want=want[::11], targets=[8, 7])
 
