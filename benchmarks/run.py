@@ -6,15 +6,16 @@ A model runs on `feeds_1.npz` beside it if there is one, and otherwise on genera
 from __future__ import annotations
 
 import argparse
-import os
 import statistics
-import subprocess
-import sys
+import struct
 import tempfile
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from measuring import Cost, heading, name_of, process, row
+from peers import operators_in, simplify_table
 
 _ROUND_TRIP = "import onnx, sys; onnx.save(onnx.load(sys.argv[1]), sys.argv[2])"
 _CONVERTER = (
@@ -24,28 +25,12 @@ _CONVERTER = (
 _PROCESSES, _WARM_UPS, _RUNS = 3, 2, 15
 
 
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
-
-
 class Output(NamedTuple):
     """Each against the source model's."""
 
     latency: float
     nodes: float
     size: float
-
-
-def process(*words: object) -> Cost | None:
-    """The wall time and peak memory of a Python process in an empty folder, or None if it fails."""
-    command, quiet = [sys.executable, *map(str, words)], subprocess.DEVNULL
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        child = subprocess.Popen(command, cwd=folder, stdout=quiet, stderr=quiet)
-        _, child.returncode, usage = os.wait4(child.pid, 0)
-        cost = Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
-    return None if child.returncode else cost
 
 
 def compiling(model: Path, target: int) -> tuple[object, ...]:
@@ -71,20 +56,6 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 def size_of(model: Path) -> int:
     """With its external data."""
     return sum(file.stat().st_size for file in model.parent.glob(f"{model.name}*"))
-
-
-def name_of(model: Path) -> str:
-    return model.parent.name if model.stem == "model" else model.stem
-
-
-def row(*cells: object) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-def heading(*cells: object) -> None:
-    print()
-    row(*cells)
-    print("|---" * len(cells) + "|")
 
 
 def compile_table(models: list[Path], targets: list[int]) -> None:
@@ -191,6 +162,37 @@ def memory(target: int) -> None:
             print(f"{megabytes:,} MB of external weights: a peak of {cost.megabytes:.0f} MB")
 
 
+def folding_memory() -> None:
+    """Each layer's weight is transposed and scaled, so all of them fold."""
+    import onnx.parser
+
+    width, layers = 4096, 75
+    body = " ".join(
+        f"t{n} = Transpose(w{n})  s{n} = Mul(t{n}, two)  x{n + 1} = MatMul(x{n}, s{n})"
+        for n in range(layers)
+    )
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 20]> '
+        f"g (float[N,{width}] x0) => (float[N,{width}] x{layers}) <float two = {{2}}> {{ {body} }}"
+    )
+    size = 4 * width**2
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        with (folder / "w.bin").open("wb") as stream:
+            stream.truncate(size * layers)
+            for n in range(layers):
+                stream.seek(n * size + 4)
+                stream.write(struct.pack("<f", n + 1))  # Equal weights would be merged.
+                weight = model.graph.initializer.add(name=f"w{n}", data_type=1, dims=[width] * 2)
+                weight.data_location = weight.EXTERNAL
+                for key, value in {"location": "w.bin", "offset": n * size, "length": size}.items():
+                    weight.external_data.add(key=key, value=str(value))
+        (folder / "m.onnx").write_bytes(model.SerializeToString())
+        cost = process("-m", "onnxc", folder / "m.onnx", "--simplify", "-o", folder / "out.onnx")
+        assert cost and operators_in(folder / "out.onnx") == layers
+    print(f"{size * layers / 1e6:,.0f} MB of weights that fold: a peak of {cost.megabytes:.0f} MB")
+
+
 def scaling(target: int) -> None:
     import onnx.parser
 
@@ -212,15 +214,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=lambda name: Path(name).absolute())
     parser.add_argument("--targets", type=int, nargs="+", default=[17, 13, 11, 9, 8])
-    parts = ["start-up", "memory", "compile", "output", "scaling"]
+    parser.add_argument("--peers", type=Path, help="a venv that has onnxsim and onnxslim")
+    parts = ["start-up", "simplify", "memory", "compile", "output", "scaling"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
     models, targets, only = arguments.models, arguments.targets, arguments.only
     # A child's peak memory starts at its parent's, so processes come before the heavy work here.
     if "start-up" in only:
         start_up()
+    if "simplify" in only and arguments.peers:
+        simplify_table(models, arguments.peers.absolute())
     if "memory" in only:
         memory(targets[0])
+        folding_memory()
     if "compile" in only and models:
         compile_table(models, targets)
     if "output" in only and models:

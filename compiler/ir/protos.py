@@ -31,20 +31,27 @@ def read_type(proto: TypeProto, symbol: Callable[[str], Dim] = new_size) -> Type
         case "tensor_type":
             tensor = proto.tensor_type
             if not tensor.HasField("shape") or len(tensor.shape.dim) > limits.RANK:
-                return TensorType(DType(tensor.elem_type))
+                return TensorType(_dtype(tensor.elem_type))
             shape = tuple(
-                d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else symbol(d.dim_param)
+                d.dim_value
+                if d.HasField("dim_value") and d.dim_value >= 0
+                else symbol(decode(d.dim_param))
                 for d in tensor.shape.dim
             )
-            return TensorType(DType(tensor.elem_type), shape)
+            return TensorType(_dtype(tensor.elem_type), shape)
         case "sequence_type":
             return SequenceType(read_type(proto.sequence_type.elem_type, lambda _: VARIES))
         case "optional_type":
             return OptionalType(read_type(proto.optional_type.elem_type, lambda _: VARIES))
         case "map_type":
             element = read_type(proto.map_type.value_type, lambda _: VARIES)
-            return MapType(DType(proto.map_type.key_type), element)
+            return MapType(_dtype(proto.map_type.key_type), element)
     return OPEN
+
+
+def _dtype(code: int) -> DType:
+    """A note on a value may be damaged, and then says nothing."""
+    return DType(code) if 0 <= code <= max(DType) else DType.UNDEFINED
 
 
 def write_type(type: Type, name: Callable[[Sym], str] = lambda _: "") -> TypeProto:

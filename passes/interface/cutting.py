@@ -13,7 +13,8 @@ from onnxc.ir.inference import infer_region
 from onnxc.ir.parameters import declared_type
 from onnxc.ir.protos import write_type
 from onnxc.ir.rewriter import redirect, remove_dead_code, set_inputs
-from onnxc.ir.types import OPEN, TensorType, Type, element_dtype, meet
+from onnxc.ir.shapes import unknown_sizes
+from onnxc.ir.types import TensorType, Type, element_dtype, meet
 from onnxc.options import Options, listed, suggestion
 from onnxc.target.names import dtype_named
 
@@ -51,6 +52,11 @@ def cut(module: Module, options: Options) -> None:
     module.defaults = {value: tensor for value, tensor in module.defaults.items() if value.uses}
     module.log.forget(before - {op.origin.node[1] for op in graph.walk()})
     module.is_cut, module.inferred = True, False
+    ends = {name: values[name].type for name in starts if name not in options.input_shapes}
+    for name, type in (ends | {p.name: p.type for p in module.outputs if stops}).items():
+        if isinstance(type, TensorType) and type.shape is None:
+            message = "the rank of the {node} is unknown, and some tools insist on one"
+            module.log.add("assumption", "unknown-rank", message, ("value", name))
     for role, names in (("input", starts), ("output", stops)):
         for name in names:
             module.log.add("rewrite", "cut", "cut the model at the {node}", (role, name))
@@ -78,8 +84,10 @@ def _require_known(module: Module, name: str, values: Mapping[str, Value]) -> No
 def _type_of(value: Value, name: str, given: Mapping[str, str], flag: str) -> Type:
     """With sizes of its own, since those of a new input depend on nothing."""
     type = value.type
-    if not element_dtype(type):
-        type = meet(type, declared_type(value) if value.declared else OPEN)
+    noted = declared_type(value)
+    if isinstance(noted, TensorType) and noted.shape is not None:  # Its sizes may be stale.
+        noted = TensorType(noted.dtype, unknown_sizes(len(noted.shape)))
+    type = meet(type, noted)
     if not element_dtype(type):
         if name not in given:
             raise OptionError(f"the type of '{name}' is unknown; give it with {flag} {name}:TYPE")

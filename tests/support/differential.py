@@ -78,7 +78,8 @@ def trial(random, folder, describe=lambda _: None):
         qualified(n.domain, n.op_type) for n in nodes(output.graph)
     }
     try:
-        assert_legal(output, result.opset, [given])
+        if "unknown-rank" not in codes(result):
+            assert_legal(output, result.opset, [given])
         results = run(
             _saved(result, folder)
             if one_in(random, 20) and not limits and "runtime" not in options

@@ -45,9 +45,7 @@ def random_graph(random, **promises):
 @cache
 def families():
     """ONNX's own operators, and those of other domains."""
-    focused = [
-        kind for kind in sorted(RECIPES) if re.search(FOCUS, kind)
-    ]  # Abs is the simplest draw.
+    focused = [kind for kind in sorted(RECIPES) if re.search(FOCUS, kind)]
     own = [kind for kind in focused if ONNX.has(kind)]
     return own or focused, [kind for kind in focused if kind not in own] or focused
 

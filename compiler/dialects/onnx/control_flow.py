@@ -25,7 +25,7 @@ def region_types(op: Op, visit: Visit) -> list[Type]:
 
 def known_branch(op: Op) -> Region | None:
     """The branch that an If always takes."""
-    condition = op.operands[0].const if op.kind == "If" else None
+    condition = op.operands[0].const if op.kind == "If" and op.operands else None
     if condition is None or condition.size != 1:
         return None
     return op.regions["then_branch" if condition.array().item() else "else_branch"]

@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 
 import onnx
+import pytest
 from google.protobuf.message import DecodeError
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -95,3 +96,12 @@ def test_flags_are_read_or_refused(text):
             assert read(text)[0]
     with suppress(onnxc.OptionError):
         assert runtime_named(f"onnxruntime-{text}").opset
+
+
+def test_damage_that_only_the_notes_on_values_show():
+    model = onnx.ModelProto.FromString(SMALL.SerializeToString().replace(b"\x01K", b"\x01\xff"))
+    model.graph.node[-1].attribute[0].g.output[0].type.tensor_type.elem_type = 60
+    assert onnxc.compile(model, 8).model.graph.output
+    model.graph.node[-1].input[0] = ""
+    with pytest.raises(onnxc.CompileError):
+        onnxc.compile(model, 8)
