@@ -23,6 +23,7 @@ h1 { font-size: 1.5em } h2 { font-size: 1.15em; margin: 1.6em 0 .5em }
 table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; padding: .2em .6em .2em 0; border-bottom: 1px solid #e3e7ec;
   vertical-align: top; white-space: pre-line }
+td:first-child { min-width: 6em }
 .bar { display: block; height: 6px; margin: 3px 0; background: #b4bdc9 }
 .bar + .bar { background: #2563b0 }
 .finding { border-left: 4px solid #b4bdc9; padding: .1em .8em; margin: .5em 0 }
