@@ -112,8 +112,8 @@ def lowest_opset(model: Source, options: Options) -> int | None:
         try:
             if not Compilation.of(module, replace(options, target_opset=opset)).has_errors:
                 return opset
-        except OptionError:  # Past what the runtime takes.
-            break
+        except OptionError:  # Outside what the runtime takes.
+            continue
         finally:
             module.release_files()  # The IR has cycles, so they would stay open until collected.
     return None

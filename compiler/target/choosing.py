@@ -29,7 +29,9 @@ def choose_target(options: Options, source_opsets: Mapping[str, int]) -> Target:
     consumers = [runtime_named(options.runtime)] if options.runtime is not None else []
     if options.target_file is not None:
         consumers.append(read_target_file(Path(options.target_file)))
-    opset = _opset(options, consumers, source_opsets.get(""))
+    opset = _at_least_the_lowest(
+        _opset(options, consumers, source_opsets.get("")), options, consumers
+    )
     ir_version, ml_opset = release_of(opset)
     ir_version = min([ir_version, *(each.ir_version for each in consumers if each.ir_version)])
     if options.ir_version is not None:
@@ -93,6 +95,15 @@ def _opset(options: Options, consumers: list[Consumer], source: int | None) -> i
         ir_versions = [options.ir_version, *(each.ir_version for each in consumers)]
         oldest = min(filter(None, ir_versions), default=None)
         opset = _newest_opset_of(oldest, opset) if oldest else opset
+    return opset
+
+
+def _at_least_the_lowest(opset: int, options: Options, consumers: list[Consumer]) -> int:
+    for each in consumers:
+        if opset < (each.min_opset or 0):
+            if options.target_opset is not None:
+                raise OptionError(f"{each.name} takes opsets from {each.min_opset}, not {opset}")
+            opset = _opset(replace(options, target_opset=each.min_opset), consumers, None)
     return opset
 
 

@@ -34,6 +34,10 @@ class OneOf:
     def __bool__(self) -> bool:
         return any(self.values)
 
+    @property
+    def most(self) -> float:
+        return max((each for values in self.values for each in values), default=0)
+
 
 @dataclass(frozen=True)
 class Between:
@@ -89,6 +93,18 @@ class Avoid:
     def fault(self, op: Op) -> str | None:
         has_it = self.name not in op.promises.excused and FEATURES[self.name](op)
         return f"'{self.name}'" if has_it else None
+
+
+@dataclass(frozen=True)
+class NotAfter:
+    """Operators whose result it must not read directly, as where a consumer fuses them wrongly."""
+
+    kinds: frozenset[str]
+    name: ClassVar[str] = "not-after"
+
+    def fault(self, op: Op) -> str | None:
+        before = (v.op.kind for v in op.operands if v.op and v.op.kind in self.kinds)
+        return next((f"an operand that comes straight from {kind}" for kind in before), None)
 
 
 @dataclass(frozen=True)

@@ -42,12 +42,17 @@ class Consumer:
     without_types: frozenset[DType] = frozenset()
     constraints: tuple[Constraint, ...] = ()
     """Those that hold for every operator."""
+    min_opset: int | None = None
+    max_rank: int | None = None
+    interface_types: frozenset[DType] | None = None
     prefer_onnxruntime: bool = True
     inline_weights: bool = False
     fixed_shapes: bool = False
     no_unused_inputs: bool = False
     separate_constants: bool = False
     integers_as_floats: bool = False
+    is_empty: bool = False
+    """Its file states nothing, which is more likely a mistake than a toolchain."""
     stands_in_for: str = ""
     """The release that was asked for, as in `onnxruntime-1.7.2`, if it has no table of its own."""
 

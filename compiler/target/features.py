@@ -289,6 +289,24 @@ def infinity(op: Op) -> bool:
     return not all(each and math.isfinite(each[0] - each[1]) for each in bounds)
 
 
+def uneven_pads(op: Op) -> bool:
+    pads = op.attr("pads") or ()
+    if op.kind == "Pad" or not padding_of(op).startswith("SAME"):
+        return pads[: len(pads) // 2] != pads[len(pads) // 2 :]
+    kernel = op.attr("kernel_shape")
+    return not kernel or any(each.stride > 1 or each.span % 2 == 0 for each in windows_of(op))
+
+
+def unequal_strides(op: Op) -> bool:
+    return len(set(op.attr("strides") or ())) > 1
+
+
+def partial_groups(op: Op) -> bool:
+    """Several groups, of more than one channel each."""
+    shape = op.operands[0].shape if (op.attr("group") or 1) > 1 else ()
+    return shape is None or (len(shape) > 1 and shape[1] != op.attr("group"))
+
+
 _ALL = (
     all_axes, broadcast_skip, broadcasting, cast_chains, constant_halves, constant_operands,
     constant_rows, counted_overhang, dilated_same, empty_sequences, empty_tensors, extra_outputs,
@@ -296,5 +314,6 @@ _ALL = (
     mixed_ranks, nan, negative_axes, negative_indices, negative_pads, onesided_inverse, pad_chains,
     ragged_channels, scalars, scan_outputs, several_axes, several_zero_points, string_blocks,
     strings, to_bool, truncation, unsorted_axes, wrapping, wrapping_cast_chains,
+    partial_groups, unequal_strides, uneven_pads,
 )  # fmt: skip
 FEATURES: dict[str, Callable[[Op], bool]] = {f.__name__.replace("_", "-"): f for f in _ALL}

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 import re
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -19,10 +20,18 @@ from onnxc.dialects.catalog import history
 from onnxc.ir.dtypes import DType
 from onnxc.ir.schemas import Schema
 from onnxc.options import listed, suggestion
-from onnxc.target.constraints import Avoid, Between, ConstantInput, Constraint, Limit, OneOf
+from onnxc.target.constraints import (
+    Avoid,
+    Between,
+    ConstantInput,
+    Constraint,
+    Limit,
+    NotAfter,
+    OneOf,
+)
 from onnxc.target.consumer import ANYTHING, DATA, Consumer, Kernel
 from onnxc.target.features import FEATURES
-from onnxc.target.measures import Parameter, Rank
+from onnxc.target.measures import Parameter, PortRank, Rank, Sizes
 from onnxc.target.names import dtype_named, operator_named
 from onnxc.target.presence import Absent, Required, optional_parts
 
@@ -36,12 +45,32 @@ _SWITCHES = (
 _KEYS = (
     *("format", "name", "opset", "ir_version", "prefer_onnxruntime", *_SWITCHES),
     *("allowed", "without", "types", "without_types", "avoid", "operators", "extends", "removed"),
+    *("min_opset", "max_rank", "interface_types"),
 )
-_SETTINGS = ("opset", "ir_version", "prefer_onnxruntime", "types", "without", "without_types")
+_SETTINGS = (
+    "opset",
+    "ir_version",
+    "prefer_onnxruntime",
+    "types",
+    "without",
+    "without_types",
+    "min_opset",
+    "max_rank",
+    "interface_types",
+)
 _FIELDS = {key: key for key in _SETTINGS + _SWITCHES} | {"avoid": "constraints"}
 """For each key that replaces what an extended table says, the consumer's field."""
 _PART_KEYS = ("constant", "absent", "required")
-_OPERATOR_KEYS = ("types", "ranks", "attributes", *_PART_KEYS, "avoid", "opset")
+_OPERATOR_KEYS = (
+    "types",
+    "ranks",
+    "sizes",
+    "attributes",
+    *_PART_KEYS,
+    "avoid",
+    "not_after",
+    "opset",
+)
 _PARAMETER_TYPES = {"tensor(int32)", "tensor(int64)"}
 _MAX_BYTES = 2**20
 _T = TypeVar("_T")
@@ -143,9 +172,22 @@ class _Reader:
         for key, limits in (_value(table, "operators", dict) or {}).items():
             kernels[self.operator(key)] = self.kernel(self.operator(key), limits)
         switches: dict[str, Any] = {key: bool(_value(table, key, bool)) for key in _SWITCHES}
+        opset, lowest, max_rank = (
+            _value(table, k, int) for k in ("opset", "min_opset", "max_rank")
+        )
+        if opset is not None and lowest is not None and lowest > opset:
+            raise OptionError(f"'min_opset' is {lowest}, which is above 'opset'")
+        if max_rank is not None and max_rank < 1:
+            raise OptionError(f"'max_rank' must be at least 1, not {max_rank}")
         return Consumer(
             name=_value(table, "name", str) or name,
-            opset=_value(table, "opset", int),
+            opset=opset,
+            min_opset=lowest,
+            max_rank=max_rank,
+            interface_types=_dtypes(table, "interface_types")
+            if "interface_types" in table
+            else None,
+            is_empty=table.keys() <= {"format", "name"},
             ir_version=_value(table, "ir_version", int),
             kernels=kernels,
             only_listed="allowed" in table,
@@ -193,11 +235,33 @@ class _Reader:
             Limit(Parameter(name), _allowed(schemas, name, each))
             for name, each in attributes.items()
         ]
-        constraints += [Limit(Rank(), _ranks(table["ranks"]))] if "ranks" in table else []
+        for port, each in self.by_port(key, table, "ranks"):
+            constraints.append(Limit(PortRank(port) if port else Rank(), _ranks(each)))
+        for port, each in self.by_port(key, table, "sizes"):
+            if not isinstance(each, dict):
+                raise OptionError(f"'sizes' must be a range, as in {{ max = 4096 }}, not {each!r}")
+            constraints.append(Limit(Sizes(port), _range("sizes", each)))
+        if before := _names(table, "not_after", str if self.trusted else operator_named):
+            constraints.append(NotAfter(frozenset(before)))
         constraints += [*map(ConstantInput, constant), *_names(table, "avoid", _feature)]
         constraints += [*map(Absent, absent), *map(Required, required)]
         dtypes = {name: self.dtypes(types, name) for name in types}
         return Kernel(dtypes, tuple(constraints), _value(table, "opset", int))
+
+    def by_port(
+        self, operator: str, table: dict[str, Any], key: str
+    ) -> list[tuple[str | None, Any]]:
+        """A limit for each input or output that is named, or one that names none."""
+        given = table.get(key)
+        if not isinstance(given, dict) or given.keys() <= {"min", "max"}:
+            return [] if given is None else [(None, given)]
+        if not self.trusted:
+            schemas = history(operator.partition("-")[0])
+            ports = {formal.name for each in schemas for formal in each.inputs + each.outputs}
+            _check_keys(given, [*sorted(ports), "min", "max"], f" in operators.{operator}.{key}")
+            if given.keys() & {"min", "max"} - ports:
+                raise OptionError(f"operators.{operator}.{key} has both a range and named ports")
+        return list(given.items())
 
     def dtypes(self, table: dict[str, Any], key: str) -> frozenset[DType]:
         """A shipped table repeats a few lists hundreds of times."""
@@ -262,10 +326,13 @@ def _feature(name: str) -> Avoid:
     return Avoid(name)
 
 
-def _check_keys(given: Iterable[str], known: Iterable[str], where: str) -> None:
+def _check_keys(given: Iterable[str], known: Collection[str], where: str) -> None:
     for key in given:
         if key not in known:
-            raise OptionError(f"'{key}' is not known{where}{suggestion(key, known)}")
+            nearest = difflib.get_close_matches(key, list(known), n=1)
+            hint = f"; did you mean '{nearest[0]}'?" if nearest else "."
+            names = ", ".join(known) or "none"
+            raise OptionError(f"'{key}' is not known{where}{hint} The keys there are: {names}")
 
 
 def _value(table: dict[str, Any], key: str, kind: type[_T]) -> _T | None:

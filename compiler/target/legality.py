@@ -14,8 +14,9 @@ from onnxc.ir.graph import Op
 from onnxc.ir.schemas import TENSOR_DTYPES, Formal, Schema, Trait
 from onnxc.ir.types import TensorType, Type, element_dtype
 from onnxc.ir.verifier import spell
-from onnxc.target.constraints import Constraint
+from onnxc.target.constraints import Between, Constraint, Limit, OneOf
 from onnxc.target.consumer import DATA, Consumer
+from onnxc.target.measures import EveryRank
 from onnxc.target.violations import Broken, Missing, OtherVersion, Violation, WrongForm, WrongType
 
 _LAST_DTYPE = {
@@ -45,6 +46,10 @@ class Target:
     @property
     def opset(self) -> int:
         return self.opsets[""]
+
+    @cached_property
+    def max_rank(self) -> int:
+        return min((each.max_rank or sys.maxsize for each in self.consumers), default=sys.maxsize)
 
     def __str__(self) -> str:
         return " for ".join([f"opset {self.opset}", *(each.name for each in self.consumers)])
@@ -132,6 +137,11 @@ class Target:
             if fault := constraint.fault(op):
                 yield Broken(f"{owner} does not take {op.kind} with {fault}", constraint)
 
+    def allowance(self, op: Op, *measures: str) -> OneOf | Between:
+        """What the limit of such a name allows, which the operator breaks."""
+        broken = (each.constraint for each in self.broken(op))
+        return next(c.allowed for c in broken if isinstance(c, Limit) and c.name in measures)
+
     def _constraints_on(self, kind: str) -> list[tuple[str, Constraint]]:
         """Each with the name of whoever sets it."""
         if kind not in self._constraints:
@@ -139,6 +149,8 @@ class Target:
             for consumer in self.consumers:
                 kernel = (schema := self.schema(kind)) and consumer.kernel(schema)
                 own = consumer.constraints + (kernel.constraints if kernel else ())
+                if consumer.max_rank is not None:
+                    own += (Limit(EveryRank(), Between(most=consumer.max_rank)),)
                 found += [(consumer.name, each) for each in own if each.name not in self.excused]
             self._constraints[kind] = found
         return self._constraints[kind]

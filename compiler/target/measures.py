@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 from onnxc import limits
-from onnxc.ir.graph import Op
-from onnxc.ir.parameters import Unknown, shape_of
+from onnxc.ir.graph import Op, Value
+from onnxc.ir.parameters import Unknown, integers, shape_of
+from onnxc.ir.types import TensorType
 
 Reading: TypeAlias = tuple[Any, ...]
 """A measure's value. A single number or word is a tuple of one."""
@@ -67,3 +68,60 @@ class Rank:
 
     def phrase(self, reading: Reading | None) -> str:
         return f"an input of rank {reading[0] if reading else 'unknown'}"
+
+
+@dataclass(frozen=True)
+class PortRank:
+    """The rank of one input or output, by the name that the schema gives it."""
+
+    port: str
+    name: ClassVar[str] = "rank"
+
+    def written(self, op: Op) -> Reading | None:
+        return tuple({len(shape_of(value)) for value in _at(op, self.port)}) or None
+
+    def implied(self, op: Op) -> None:
+        return None
+
+    def phrase(self, reading: Reading | None) -> str:
+        return f"'{self.port}' of rank {max(reading) if reading else 'unknown'}"
+
+
+@dataclass(frozen=True)
+class EveryRank:
+    """The ranks of all tensors that the operator reads or gives."""
+
+    name: ClassVar[str] = "max-rank"
+
+    def written(self, op: Op) -> Reading | None:
+        return tuple(len(shape_of(value)) for value in _at(op, None)) or None
+
+    def implied(self, op: Op) -> None:
+        return None
+
+    def phrase(self, reading: Reading | None) -> str:
+        return f"a tensor of rank {max(reading) if reading else 'unknown'}"
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The lengths of the axes of one input or output, or with None of all."""
+
+    port: str | None
+    name: ClassVar[str] = "size"
+
+    def written(self, op: Op) -> Reading | None:
+        return tuple(n for value in _at(op, self.port) for n in integers(shape_of(value))) or None
+
+    def implied(self, op: Op) -> None:
+        return None
+
+    def phrase(self, reading: Reading | None) -> str:
+        where = f" in '{self.port}'" if self.port else ""
+        lengths = f"lengths {min(reading)} to {max(reading)}" if reading else "unknown length"
+        return f"axes of {lengths}{where}"
+
+
+def _at(op: Op, port: str | None) -> list[Value]:
+    ports = op.typed_inputs() + op.typed_outputs()
+    return [v for f, v in ports if port in (None, f.name) and isinstance(v.type, TensorType)]

@@ -7,7 +7,7 @@ from onnxc.dialects.catalog import history
 from onnxc.dialects.onnx.opsets import NEWEST_OPSET
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Module, Op, Value
-from onnxc.ir.types import Type
+from onnxc.ir.types import TensorType, Type
 from onnxc.ir.verifier import spell
 from onnxc.passes.conversion.legalizer import Stuck
 from onnxc.passes.conversion.search import lowest_opset_at_which
@@ -26,6 +26,9 @@ def report_blockers(
         if not target.holds(type):
             message = f"'{name}' is {spell(type.key)}, a type that {target} lacks"
             module.log.add("blocker", "interface-type", message, help=_first_holder(target, type))
+        if isinstance(type, TensorType) and len(type.shape or ()) > target.max_rank:
+            message = f"'{name}' is {type}, and {target} takes ranks up to {target.max_rank}"
+            module.log.add("blocker", "interface-type", message)
 
     helps: dict[object, str] = {}
     for op in illegal:

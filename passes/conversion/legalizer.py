@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from onnxc import limits
 from onnxc.dialects.catalog import history
+from onnxc.dialects.onnx.traits import RESHAPES
 from onnxc.ir.errors import Decline, MalformedError, require
 from onnxc.ir.graph import Op, Region, Value
+from onnxc.ir.parameters import Unknown
 from onnxc.ir.rewriter import Replacement
 from onnxc.ir.schemas import Schema, Trait
 from onnxc.passes.rewriting.builder import Builder
@@ -102,6 +104,8 @@ class Legalizer:
             readable = carry(op, _nearest(op, trigger.versions), b, self.attempt)
         try:
             found = rule.function(Match(readable, b, self.attempt), b)
+        except Unknown:
+            raise Decline("its sizes or its parameters are known only at run time") from None
         finally:
             self.effort.add(len(b.ops) // _OPERATORS_PER_RULE)
         if isinstance(found, Op):
@@ -167,6 +171,9 @@ class Legalizer:
 
     def _is_bridge(self, op: Op) -> bool:
         """It makes a value that the target cannot hold. It dies if its users look through it."""
+        if op.kind in RESHAPES:
+            before, after = (len(each[0].shape or ()) for each in (op.operands, op.results))
+            return before <= self.target.max_rank < after
         return op.has(Trait.CONSTRUCTS) and not self.target.holds(op.results[0].type)
 
 

@@ -22,6 +22,10 @@ def make_legal(context: Context) -> None:
         convert_borders(context.module, TypeConversion(stand_ins(unwanted)))
     convert(context)
     for each in context.target.consumers:
+        if each.is_empty:
+            context.log.add(
+                "assumption", "empty-target", f"the target file {each.name} limits nothing"
+            )
         if each.stands_in_for:
             message = (
                 f"{each.stands_in_for} has no table of its own, so that of {each.name} is used"

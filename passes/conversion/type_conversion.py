@@ -55,6 +55,7 @@ class TypeConversion:
         }
         is_bound = {f.variable for f, _ in raw.typed_inputs()} >= chosen.keys()
         require(chosen and (is_bound or attrs) and not raw.regions)
+        require(all(v.dtype in mapping for f, v in typed if f.variable in chosen))
         for formal, value in typed:
             if formal.variable in chosen and not self._fits(value):
                 require(_is_promised(op, value.dtype))

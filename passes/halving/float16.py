@@ -56,15 +56,16 @@ def convert(context: Context) -> None:
     floating = [
         op for op in graph.walk() if any(v.dtype is FLOAT for v in op.operands + op.results)
     ]
-    kept = {op for op in floating if not exempt.isdisjoint(_names(op))}
+    kept = {
+        op
+        for op in floating
+        if not exempt.isdisjoint(_names(op)) or _is_formula(op, context.module)
+    }
     candidates = set(graph.ops if context.measure else floating)  # Subgraphs cannot be measured.
     chosen = {
         op
         for op in floating
-        if op in candidates
-        and op not in kept
-        and safety.allows(op)
-        and _is_convertible(op, context.module)
+        if op in candidates and op not in kept and safety.allows(op) and _is_convertible(op)
     }
     apply_greedily(context, RULES, lambda op: op in chosen or op.kind == "Cast")
     _pass_names_on(chosen, context)
@@ -88,16 +89,22 @@ def _names(op: Op) -> set[str]:
     return {op.kind, origin.operator.partition("-")[0], origin.name, origin.first_output} - {""}
 
 
-def _is_convertible(op: Op, module: Module) -> bool:
-    if op.origin in module.expanded:  # A formula may need every digit that its rule counted on.
-        source = op.origin.operator.partition("-")[0]
-        is_plain = (
-            (op.kind == source and source not in ELEMENTWISE | BROADCASTING)
-            or {op.kind, source} <= MOVES
-            or (source.endswith(_LAYERS) and "QLinear" not in source)
-        )
-        if not (is_plain and module.expanded[op.origin] is FLOAT):
-            return False
+def _is_formula(op: Op, module: Module) -> bool:
+    """Whether a rule built it that may count on every digit, of its constants too."""
+    if op.origin not in module.expanded:
+        return False
+    source = op.origin.operator.partition("-")[0]
+    is_plain = (
+        (op.kind == source and source not in ELEMENTWISE | BROADCASTING)
+        or {op.kind, source} <= MOVES
+        or (source.endswith(_LAYERS) and "QLinear" not in source)
+    )
+    return not (is_plain and module.expanded[op.origin] is FLOAT)
+
+
+def _is_convertible(op: Op) -> bool:
+    if not any(value.dtype is FLOAT for value in op.operands):
+        return False  # It only makes floats, and runtimes have few kernels that make halves.
     if all(v.const for v in op.operands) and any(len(v.uses) > 1 for v in op.operands):
         return False  # It would be folded, and a tied weight then stored twice.
     # Random numbers would be others, and a region's own copy of a result must stay one.

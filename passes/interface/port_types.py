@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from onnxc.diagnostics import OptionError
 from onnxc.dialects.onnx.traits import COMPARISONS, MOVES
 from onnxc.ir.bounds import tighten
 from onnxc.ir.dtypes import BOOL, DType
-from onnxc.ir.graph import Module, Op, Origin, Port, Value
+from onnxc.ir.graph import Maker, Module, Op, Origin, Port, Value
 from onnxc.ir.inference import infer_region
 from onnxc.ir.rewriter import extend, redirect, remove_dead_code, set_inputs
 from onnxc.ir.tensors import Tensor
@@ -28,20 +29,56 @@ _REACH = 32
 
 def change_port_types(context: Context) -> None:
     module, options = context.module, context.options
-    for value, name in named_inputs(module, options.input_types):
+    ends = zip((port.name for port in module.outputs), module.graph.results)
+    outputs = _required_types(context, ends) | dict(options.output_types)
+    inputs = _required_types(context, ((value.name, value) for value in module.graph.inputs))
+    inputs |= options.input_types
+    for value, name in named_inputs(module, inputs):
         if _changes(context, "input", value.name, value, dtype := dtype_named(name)):
             _retype_input(module, value, dtype)
     ports = {port.name: port for port in module.outputs}
-    for output, name in options.output_types.items():
+    for output, name in outputs.items():
         if output not in ports:
             raise OptionError(f"the model has no output '{output}'{suggestion(output, ports)}")
         index = module.outputs.index(ports[output])
         value = module.graph.results[index]
         if _changes(context, "output", output, value, dtype := dtype_named(name)):
             _retype_output(module, index, ports[output], dtype)
-    if options.input_types or options.output_types:
+    if inputs or outputs:
         remove_dead_code(module.graph)
         infer_region(module.graph)
+
+
+def _required_types(context: Context, ports: Iterable[tuple[str, Value]]) -> dict[str, str]:
+    """For each port of a type that a consumer does not take there, the nearest that it takes."""
+    found = {}
+    for name, value in ports:
+        old, removed = value.dtype, context.target.without_types
+        for consumer in context.target.consumers:
+            taken = consumer.interface_types
+            if taken is None or old in taken or not old:
+                continue
+            numeric = old.is_float or old.is_integral
+            choices = [
+                t
+                for t in taken - removed
+                if numeric and (t.is_float or (t.is_integer and old.is_integral))
+            ]
+            if not choices:
+                message = f"'{name}' is {value.type}, which {consumer.name} does not take there"
+                context.log.add("blocker", "interface-type", message)
+                continue
+            new = min(
+                choices,
+                key=lambda t: (
+                    not t.holds(old),
+                    t.is_float != old.is_float,
+                    t.bits if t.holds(old) else -t.bits,
+                    t,
+                ),
+            )
+            found[name] = str(new)
+    return found
 
 
 def _changes(context: Context, role: str, name: str, value: Value, new: DType) -> bool:
@@ -50,7 +87,8 @@ def _changes(context: Context, role: str, name: str, value: Value, new: DType) -
         return False
     if not all(each.is_float or each.is_integral for each in (old, new)):
         raise OptionError(f"the {role} '{name}' is {value.type}, which cannot become {new}")
-    if new in context.target.without_types:
+    takers = (each.interface_types for each in context.target.consumers)
+    if new in context.target.without_types or any(each and new not in each for each in takers):
         raise OptionError(f"the {role} '{name}' cannot become {new}, which is unwanted")
     if name in {port.name for port in context.module.outputs} & {v.name for v in graph.inputs}:
         raise OptionError(f"'{name}' is both an input and an output, so its type must stay")
@@ -109,6 +147,7 @@ def _hand_over(op: Op, value: Value, new: DType) -> None:
             redirect(op.results[0], value)
         return
     operands, results = _partners(op, value)
+    op.maker = Maker.REPAIR  # So that conversion looks for a kernel of the new type.
     set_inputs(op, [_converted(v, new) if v in operands else v for v in op.inputs])
     for each in results:
         each.type = TensorType(new, each.shape)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from onnxc.dialects.onnx.shapes.slicing import slice_range
 from onnxc.dialects.onnx.traits import RESHAPES
 from onnxc.ir.graph import Op
-from onnxc.ir.parameters import constant_parameter, integers, normalized_axes, shape_of
+from onnxc.ir.parameters import constant_parameter, shape_of
 from onnxc.ir.types import Shape
 from onnxc.passes.formulas.reshaping import reshaped
+from onnxc.passes.formulas.slices import places_of, ranges_of
 from onnxc.passes.rewriting import Builder, Decline, Expr, Match, require, simplifies
 from onnxc.passes.simplify.order import Order
 from onnxc.passes.simplify.reading import permutation, zero_padding
@@ -73,26 +73,12 @@ def gathered_with_its_axis(op: Match, b: Builder) -> Expr:
     return b.Gather(x, index.unsqueeze(0), axis=axis)
 
 
-def _ranges(cut: Op) -> dict[int, tuple[int, int, int]]:
-    """A Slice's start, end and step for each axis."""
-    starts, ends = (constant_parameter(cut, name) or [] for name in ("starts", "ends"))
-    axes = normalized_axes(
-        constant_parameter(cut, "axes") or range(len(starts)), len(shape_of(cut.inputs[0]))
-    )
-    return dict(zip(axes, zip(starts, ends, constant_parameter(cut, "steps") or [1] * len(starts))))
-
-
-def _places(cut: Op, axis: int) -> range:
-    (size,) = integers([shape_of(cut.inputs[0])[axis]])
-    return slice_range(size, *_ranges(cut).get(axis, (0, size, 1)))
-
-
 @simplifies("Slice", priority=Order.CHAINS)
 def sliced_twice(op: Match, b: Builder) -> Expr:
     first = op.inputs[0].producer("Slice")
-    ranges = _ranges(first) | _ranges(op.raw)
-    for axis in _ranges(first).keys() & _ranges(op.raw).keys():
-        outer, inner = _places(first, axis), _places(op.raw, axis)
+    ranges = ranges_of(first) | ranges_of(op.raw)
+    for axis in ranges_of(first).keys() & ranges_of(op.raw).keys():
+        outer, inner = places_of(first, axis), places_of(op.raw, axis)
         require(outer.step > 0 and inner.step > 0)
         both = outer[inner.start : inner.stop : inner.step]
         ranges[axis] = both.start, both.stop, both.step
@@ -106,16 +92,16 @@ def sliced_twice(op: Match, b: Builder) -> Expr:
 def slice_of_one(op: Match, b: Builder) -> Expr:
     cut = op.inputs[0].producer("Slice")
     axes = [op.inputs[0].axis(axis) for axis in constant_parameter(op.raw, "axes") or ()]
-    require(len(axes) == 1 and list(_ranges(cut)) == axes)
-    return b.Gather(_operand(cut, b), _places(cut, axes[0]).start, axis=axes[0])
+    require(len(axes) == 1 and list(ranges_of(cut)) == axes)
+    return b.Gather(_operand(cut, b), places_of(cut, axes[0]).start, axis=axes[0])
 
 
 @simplifies("Slice", priority=Order.CHAINS)
 def slice_of_a_concat(op: Match, b: Builder) -> Expr:
     joined, x = op.inputs[0].producer("Concat"), op.inputs[0]
     axis = x.axis(joined.attr("axis"))
-    require(list(_ranges(op.raw)) == [axis])
-    start, wanted = 0, _places(op.raw, axis)
+    require(list(ranges_of(op.raw)) == [axis])
+    start, wanted = 0, places_of(op.raw, axis)
     for part in (Expr(b, each) for each in joined.operands):
         if (
             wanted == range(start, start := start + part.length(axis))
@@ -143,8 +129,8 @@ def put_together_again(op: Match, b: Builder) -> Expr:
         require(first.results == op.raw.operands and x.axis(first.attr("axis")) == axis)
         return x
     cuts = [each.producer("Slice") for each in op.inputs]
-    require(all(cut.operands[0] is x.value and list(_ranges(cut)) == [axis] for cut in cuts))
-    places = [_places(cut, axis) for cut in cuts]
+    require(all(cut.operands[0] is x.value and list(ranges_of(cut)) == [axis] for cut in cuts))
+    places = [places_of(cut, axis) for cut in cuts]
     require(all(each.step == 1 for each in places))
     require(all(before.stop == after.start for before, after in pairwise(places)))
     require(all(each.start <= each.stop for each in places))

@@ -66,7 +66,7 @@ def options_for(graph, source, feed, promised, folder):
 
 def target_file(random, source):
     """A limit or two on what the graph really uses."""
-    node = random.choice(list(nodes(source.graph)))
+    node, other = random.choices(list(nodes(source.graph)), k=2)
     table = f'operators."{qualified(node.domain, node.op_type)}"'
     inputs = history(qualified(node.domain, node.op_type))[-1].positions
     lines = [
@@ -77,7 +77,14 @@ def target_file(random, source):
         f'{table}.constant = ["{random.choice(sorted(inputs))}"]',
         f"{random.choice(['separate_constants', 'no_unused_inputs', 'inline_weights'])} = true",
     ]
+    lines += [
+        f"max_rank = {random.randint(3, 4)}",
+        f"{table}.sizes = {{ max = {random.randint(2, 4)} }}",
+        f'{table}.not_after = ["{qualified(other.domain, other.op_type)}"]',
+    ]
     numbers = [each.name for each in node.attribute if each.type in (each.INT, each.INTS)]
+    numbers += [name for name in ("axes", "steps", "K") if name in inputs]
     if numbers:
-        lines.append(f"{table}.attributes.{random.choice(numbers)} = {{ min = 0, max = 1 }}")
+        limit = f"{{ min = 0, max = {random.randint(1, 2)} }}"
+        lines.append(f"{table}.attributes.{random.choice(numbers)} = {limit}")
     return "\n".join(random.sample(lines, random.randint(1, 2)))

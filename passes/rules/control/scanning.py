@@ -130,7 +130,7 @@ def as_a_loop(op: Match, b: Builder) -> list[Expr]:
 @decomposes("Scan", *_VERSIONS)
 def over_the_batch(op: Match, b: Builder) -> list[Expr]:
     """An outer Scan runs over the batch. Past a sequence's length, its results are zero."""
-    require(_is_batched(op.raw.schema))
+    require(_is_batched(op.raw.schema) and not op.raw.is_from_rule)  # That is a batch of one.
     lengths, count = op.optional("sequence_lens"), op.attrs["num_scan_inputs"]
 
     def whole(*values: Expr) -> list[Expr]:

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from itertools import combinations
+
 from onnxc.dialects.onnx.traits import REDUCTIONS
 from onnxc.ir.dtypes import INT64
+from onnxc.ir.parameters import constant_parameter
 from onnxc.passes.formulas.indices import from_the_front
-from onnxc.passes.rewriting import Builder, Expr, Match, require, works_around
+from onnxc.passes.formulas.slices import slices_of
+from onnxc.passes.rewriting import Builder, Decline, Expr, Match, require, works_around
+from onnxc.target.constraints import NotAfter
+
+_MOST_AXES, _MOST_SORTS = 8, 128
 
 
 @works_around("negative-axes", "unsorted-axes")
@@ -91,3 +98,81 @@ def along_the_first_axis(op: Match, b: Builder) -> Expr:
     return rows.transpose(
         *order[indices.rank :][:axis], *order[: indices.rank], *order[indices.rank + axis :]
     )
+
+
+@works_around("axes", kinds=" ".join(sorted(REDUCTIONS)))
+def on_axes_that_are_taken(op: Match, b: Builder) -> Expr:
+    x, named = op.inputs[0], constant_parameter(op.raw, "axes")
+    require(named or not op.attrs.get("noop_with_empty_axes"))
+    axes, allowed = (
+        sorted({x.axis(n) for n in named or range(x.rank)}),
+        op.target.allowance(op.raw, "axes"),
+    )
+    choices = (each for each in combinations(range(x.rank), len(axes)) if each in allowed)
+    places = next(choices, None) if x.rank <= _MOST_AXES else None
+    if places is None:
+        raise Decline
+    order = [axis for axis in range(x.rank) if axis not in axes]
+    for place, axis in zip(places, axes):
+        order.insert(place, axis)
+    reduced = b.op(op.kind, x.transpose(*order), list(places), keepdims=0)
+    return reduced.unsqueeze(*axes) if op.attrs["keepdims"] else reduced
+
+
+@works_around("steps", kinds="Slice")
+def first_of_each_run(op: Match, b: Builder) -> Expr:
+    """An axis is folded into runs as long as the step."""
+    x = op.inputs[0]
+    for axis, places in slices_of(op.raw).items():
+        count, step, sizes = len(places), places.step, x.dims
+        require(step > 0)
+        if step == 1 or count < 2:
+            x = x.slice(axis, places.start, places.start + count)
+            continue
+        start = max(min(places.start, x.length(axis) - count * step), places.start - step + 1, 0)
+        x = x.slice(axis, start, start + count * step)
+        if lacking := count * step - x.length(axis):
+            x = b.concat([x, x.slice(axis, 0, lacking)], axis)
+        runs = x.reshape(*sizes[:axis], count, step, *sizes[axis + 1 :])
+        x = runs.slice(axis + 1, places.start - start, places.start - start + 1).squeeze(axis + 1)
+    return x
+
+
+@works_around("k", "K", kinds="TopK")
+def in_blocks(op: Match, b: Builder) -> list[Expr]:
+    """Neighbouring blocks are sorted together, from the back, which takes the best to the front."""
+    x, most = op.inputs[0], op.target.allowance(op.raw, "k", "K").most
+    axis = x.axis(op.attrs["axis"])
+    k = op.attrs.get("k") or op.inputs[1].ints("its k")[0]
+    require(k > most >= 2)
+    half = int(most) // 2
+    starts, wanted = range(0, x.length(axis), half), -(-k // half)
+    require(len(starts) * wanted <= _MOST_SORTS)
+    places = b.Expand(b.iota(x.length(axis)).along(axis, x.rank), b.Shape(x))
+    blocks = [[each.slice(axis, n, n + half) for each in (x, places)] for n in starts]
+    for done in range(wanted):
+        for n in reversed(range(done, len(blocks) - 1)):
+            values, indices = (b.concat(pair, axis) for pair in zip(blocks[n], blocks[n + 1]))
+            largest = op.attrs.get("largest", 1)
+            values, order = b.multi(
+                "TopK", 2, values, [values.length(axis)], axis=axis, largest=largest
+            )
+            both = values, b.GatherElements(indices, order.within(0), axis=axis)
+            blocks[n] = [each.slice(axis, 0, half) for each in both]
+            blocks[n + 1] = [each.slice(axis, half) for each in both]
+    return [b.concat(parts, axis).slice(axis, 0, k) for parts in zip(*blocks[:wanted])]
+
+
+@works_around("not-after")
+def with_something_between(op: Match, b: Builder) -> list[Expr]:
+    broken = (each.constraint for each in op.target.broken(op.raw))
+    kinds = frozenset().union(*(each.kinds for each in broken if isinstance(each, NotAfter)))
+    require(not op.regions)
+
+    def apart(x: Expr | None) -> Expr | None:
+        if x is None or x.value.op is None or x.value.op.kind not in kinds:
+            return x
+        is_free = "Identity" not in kinds and op.target.has("Identity")
+        return b.copy(x) if is_free else x.unsqueeze(0).squeeze(0)
+
+    return op.again_multi(op.output_count, *map(apart, op.operands))

@@ -1,0 +1,157 @@
+"""Ways round a limit on the rank of every tensor.
+
+A value of a higher rank is a constant, or a bridge: a Reshape of one that has a legal rank. Its
+user looks through that, computes with neighbouring axes merged, and gives a bridge in its turn.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+
+from onnxc import limits
+from onnxc.dialects.onnx.traits import BROADCASTING, ELEMENTWISE, REDUCTIONS, RESHAPES
+from onnxc.ir.parameters import constant_parameter
+from onnxc.passes.formulas.slices import slices_of
+from onnxc.passes.rewriting import Builder, Expr, Match, require, works_around
+
+
+def _lengths(x: Expr) -> list[int]:
+    return [x.length(axis) for axis in range(x.rank)]
+
+
+def _viewed(x: Expr, sizes: Sequence[int]) -> Expr:
+    """The same elements in this shape, straight from what the bridges were made of."""
+    while x.value.op and x.value.op.kind in RESHAPES and not x.is_const:
+        x = Expr(x.b, x.value.op.operands[0])
+    return x.reshape(*sizes)
+
+
+def _around(x: Expr, first: int, last: int | None = None) -> Expr:
+    """As three axes: those before `first`, those from it to `last`, and the rest."""
+    sizes, end = _lengths(x), (first if last is None else last) + 1
+    return _viewed(x, [math.prod(part) for part in (sizes[:first], sizes[first:end], sizes[end:])])
+
+
+def _as_the_result(op: Match, x: Expr) -> Expr:
+    return _viewed(x, _lengths(op.result))
+
+
+@works_around("max-rank", kinds=" ".join(sorted(RESHAPES)))
+def reshaped_from_the_start(op: Match, b: Builder) -> Expr:
+    require(op.inputs[0].rank > op.target.max_rank)
+    return _as_the_result(op, op.inputs[0])
+
+
+def _merged(shapes: list[list[int]], result: list[int]) -> list[list[int]]:
+    """The shapes, with neighbouring axes as one where each shape has all of them or none."""
+    full = [[1] * (len(result) - len(each)) + each for each in shapes]
+    axes = (axis for axis, size in enumerate(result) if size != 1)
+    runs = [list(run) for _, run in groupby(axes, lambda n: [each[n] == 1 for each in full])]
+    return [[math.prod(each[axis] for axis in run) for run in runs] for each in full]
+
+
+@works_around("max-rank", kinds=" ".join(sorted(ELEMENTWISE | BROADCASTING | {"PRelu"})))
+def elementwise(op: Match, b: Builder) -> Expr:
+    result, operands = _lengths(op.result), op.operands
+    count = 1 if op.kind in ELEMENTWISE else len(operands)
+    data = [x for x in operands[:count] if x is not None]
+    if len(_merged(list(map(_lengths, data)), result)[0]) > op.target.max_rank:
+        require(math.prod(result) <= limits.FOLDED_ELEMENTS, "its operands broadcast in turns")
+        data = [b.constant(np.broadcast_to(x.data(""), result)) if x.is_const else x for x in data]
+    views = map(_viewed, data, _merged(list(map(_lengths, data)), result))
+    return _as_the_result(op, op.again(*views, *operands[count:]))
+
+
+@works_around("max-rank", kinds="Expand")
+def expansion(op: Match, b: Builder) -> Expr:
+    result = _lengths(op.result)
+    before, after = _merged([_lengths(op.inputs[0]), result], result)
+    return _as_the_result(op, b.Expand(_viewed(op.inputs[0], before), b.vector(*after)))
+
+
+@works_around("max-rank", kinds="Transpose")
+def transposition(op: Match, b: Builder) -> Expr:
+    """Axes that stay side by side move as one. If too many are left, one moves at a time."""
+    (x,), sizes = op.inputs, _lengths(op.inputs[0])
+    kept = [axis for axis in range(x.rank) if sizes[axis] != 1]
+    moved = [kept.index(n) for n in op.attrs["perm"] or range(x.rank)[::-1] if n in kept]
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(moved), lambda p: p[1] - p[0])]
+    blocks = sorted(runs)
+    lengths = [math.prod(sizes[kept[n]] for n in block) for block in blocks]
+    order = [blocks.index(run) for run in runs]
+    if len(order) <= op.target.max_rank:
+        return _as_the_result(op, _viewed(x, lengths).transpose(*order))
+    places = sorted(order)
+    in_order = next(n for n in range(1, len(order)) if order[n] < order[n - 1])
+    for block in order[in_order:]:  # Each goes to the back in its turn.
+        at = places.index(block)
+        parts = places[:at], [block], places[at + 1 :]
+        x = _viewed(x, [math.prod(lengths[n] for n in part) for part in parts])
+        x, places = x.transpose(0, 2, 1), [*parts[0], *parts[2], block]
+    return _as_the_result(op, x)
+
+
+@works_around("max-rank", kinds="Concat")
+def concatenation(op: Match, b: Builder) -> Expr:
+    axis = op.result.axis(op.attrs["axis"])
+    return _as_the_result(op, b.concat([_around(x, axis) for x in op.inputs], 1))
+
+
+@works_around("max-rank", kinds="Split")
+def split(op: Match, b: Builder) -> list[Expr]:
+    axis = op.inputs[0].axis(op.attrs["axis"])
+    shapes = [_lengths(Expr(b, each)) for each in op.raw.results]
+    parts = b.multi(
+        "Split", len(shapes), _around(op.inputs[0], axis), [each[axis] for each in shapes], axis=1
+    )
+    return list(map(_viewed, parts, shapes))
+
+
+@works_around("max-rank", kinds="Slice")
+def slice_by_slice(op: Match, b: Builder) -> Expr:
+    x = op.inputs[0]
+    for axis, places in slices_of(op.raw).items():
+        sizes, end = _lengths(x), places.stop if places.stop >= 0 else -x.length(axis) - 1
+        sizes[axis] = len(places)
+        cut = (places.start, end, places.step) if places else (0, 0)
+        x = _viewed(_around(x, axis).slice(1, *cut), sizes)
+    return x
+
+
+@works_around("max-rank", kinds="Gather")
+def gathering(op: Match, b: Builder) -> Expr:
+    x, indices = op.inputs
+    flat = _viewed(indices, [math.prod(_lengths(indices))])
+    return _as_the_result(op, op.again(_around(x, x.axis(op.attrs["axis"])), flat, axis=1))
+
+
+@works_around("max-rank", kinds="ArgMax ArgMin LogSoftmax Softmax")
+def along_one_axis(op: Match, b: Builder) -> Expr:
+    """Softmax used to work on all the axes from its `axis` on."""
+    (x,), is_old = op.inputs, "Softmax" in op.kind and op.raw.version < 13
+    middle = _around(x, x.axis(op.attrs["axis"]), x.rank - 1 if is_old else None)
+    return _as_the_result(op, op.again(middle, axis=1))
+
+
+@works_around("max-rank", kinds=" ".join(sorted(REDUCTIONS)))
+def reduction(op: Match, b: Builder) -> Expr:
+    x, named = op.inputs[0], constant_parameter(op.raw, "axes")
+    require(named or not op.attrs.get("noop_with_empty_axes"))
+    axes = sorted({x.axis(axis) for axis in named or range(x.rank)})
+    if axes != list(range(axes[0], axes[-1] + 1)):
+        x = x.transpose(*(axis for axis in range(x.rank) if axis not in axes), *axes)
+        axes = list(range(x.rank - len(axes), x.rank))
+    return _as_the_result(op, b.op(op.kind, _around(x, axes[0], axes[-1]), [1]))
+
+
+@works_around("max-rank", kinds="MatMul")
+def product(op: Match, b: Builder) -> Expr:
+    shapes = list(map(_lengths, op.inputs))
+    require(min(map(len, shapes)) > 1)
+    batches = _merged([each[:-2] for each in shapes], _lengths(op.result)[:-2])
+    views = (_viewed(x, front + own[-2:]) for x, front, own in zip(op.inputs, batches, shapes))
+    return _as_the_result(op, b.MatMul(*views))

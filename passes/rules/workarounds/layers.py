@@ -1,0 +1,181 @@
+"""Convolutions and pools past a consumer's limits, as several of their own kind within them."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from itertools import product
+from operator import add
+from typing import Any
+
+from onnxc.dialects.onnx.shapes.windows import Window
+from onnxc.passes.formulas.windows import is_same_padded, sweeps, windows
+from onnxc.passes.rewriting import Builder, Expr, Match, require, works_around
+
+_MOST_PARTS = 64
+
+
+def _explicit(op: Match) -> list[Window]:
+    """The windows, with SAME padding as numbers."""
+    require(op.output_count == 1 and not op.attrs.get("ceil_mode"))
+    if not is_same_padded(op):
+        return windows(op)
+    found = [
+        each.window._replace(
+            before=each.before.ints("its padding")[0], after=each.after.ints("its padding")[0]
+        )
+        for each in sweeps(op)
+    ]
+    require(all(each.before >= 0 for each in found))
+    return found
+
+
+def _spelled(op: Match, axes: list[Window]) -> dict[str, Any]:
+    kernels, strides, dilations, befores, afters = map(list, zip(*axes))
+    attrs = {
+        "auto_pad": None,
+        "kernel_shape": kernels,
+        "strides": strides,
+        "pads": befores + afters,
+    }
+    return attrs | ({"dilations": dilations} if op.attrs.get("dilations") else {})
+
+
+def _padded(x: Expr, axes: list[Window]) -> tuple[Expr, list[Window]]:
+    pads = [0, 0, *(each.before for each in axes), 0, 0, *(each.after for each in axes)]
+    return x.b.Pad(x, pads) if any(pads) else x, [each._replace(before=0, after=0) for each in axes]
+
+
+def _most(op: Match, measure: str) -> int:
+    most = op.target.allowance(op.raw, measure).most
+    require(1 <= most < math.inf)
+    return int(most)
+
+
+def _with_bias(op: Match, total: Expr) -> Expr:
+    bias = op.optional("B")
+    return total if bias is None else total + bias.along(1, total.rank)
+
+
+@works_around("rank", kinds="AveragePool Conv ConvTranspose LpPool MaxPool")
+def one_axis_as_two(op: Match, b: Builder) -> Expr:
+    require(op.inputs[0].rank == 3 and op.output_count == 1)
+    attrs: dict[str, Any] = {}
+    for name, given in op.raw.attrs.items():
+        if name == "pads":
+            attrs[name] = [0, given[0], 0, given[1]]
+        elif isinstance(given, tuple):
+            require(len(given) == 1)
+            attrs[name] = [int(name != "output_padding"), *given]
+    operands = [x.unsqueeze(2) for x in op.inputs[:2]]
+    return op.again(*operands, *op.operands[2:], **attrs).squeeze(2)
+
+
+@works_around("kernel_shape", kinds="AveragePool MaxPool")
+def pools_in_cascade(op: Match, b: Builder) -> Expr:
+    (x,), axes = op.inputs, _explicit(op)
+    most = _most(op, "kernel_shape")
+    require(most > 1 and all(each.dilation == 1 for each in axes))
+    peel = _smaller_maximum if op.kind == "MaxPool" else _smaller_mean
+    while any(each.kernel > most for each in axes):
+        first, axes = map(list, zip(*(peel(each, most) for each in axes)))
+        x = op.again(x, **_spelled(op, first))
+    return op.again(x, **_spelled(op, axes))
+
+
+def _smaller_maximum(window: Window, most: int) -> tuple[Window, Window]:
+    """Two windows that cover the same elements. Each has less padding than its own length."""
+    extra = min(most - 1, max(window.kernel - most, 0))
+    if not extra:
+        return Window(1, 1, 1, 0, 0), window
+    rest = window.kernel - extra
+    before, after = (max(min(pad, extra // 2), pad - rest + 1) for pad in window[3:])
+    first = Window(extra + 1, 1, 1, before, after)
+    return first, Window(rest, window.stride, 1, window.before - before, window.after - after)
+
+
+def _smaller_mean(window: Window, most: int) -> tuple[Window, Window]:
+    """A mean of means, of tiles that divide both the window and its stride."""
+    if window.kernel <= most:
+        return Window(1, 1, 1, 0, 0), window
+    common = math.gcd(window.kernel, window.stride)
+    tile = max(size for size in range(1, most + 1) if common % size == 0)
+    require(tile > 1 and not window.before and not window.after)
+    return Window(tile, tile, 1, 0, 0), Window(
+        window.kernel // tile, window.stride // tile, 1, 0, 0
+    )
+
+
+@works_around("kernel_shape", kinds="Conv")
+def kernel_in_parts(op: Match, b: Builder) -> Expr:
+    x, axes = _padded(op.inputs[0], _explicit(op))
+    most = _most(op, "kernel_shape")
+    corners = list(product(*(range(0, each.kernel, most) for each in axes)))
+    require(1 < len(corners) <= _MOST_PARTS)
+    parts = []
+    for corner in corners:
+        data, weight, own = x, op.inputs[1], []
+        for axis, (start, window) in enumerate(zip(corner, axes), 2):
+            end = min(start + most, window.kernel)
+            own.append(window._replace(kernel=end - start))
+            if end - start < window.kernel:
+                behind = (end - window.kernel) * window.dilation
+                data = data.slice(axis, start * window.dilation, *([behind] if behind else []))
+                weight = weight.slice(axis, start, end)
+        parts.append(op.again(data, weight, **_spelled(op, own)))
+    return _with_bias(op, reduce(add, parts))
+
+
+@works_around("group", "partial-groups", kinds="Conv")
+def one_for_each_group(op: Match, b: Builder) -> Expr:
+    (x, weight), bias, groups = op.inputs, op.optional("B"), op.attrs["group"]
+    require(1 < groups <= _MOST_PARTS)
+    inputs, outputs = weight.length(1), weight.length(0) // groups
+    parts = [
+        op.again(
+            x.slice(1, n * inputs, (n + 1) * inputs),
+            *(
+                each.slice(0, n * outputs, (n + 1) * outputs)
+                for each in (weight, bias)
+                if each is not None
+            ),
+            group=1,
+        )
+        for n in range(groups)
+    ]
+    return b.concat(parts, 1)
+
+
+@works_around("size", kinds="Conv")
+def channels_in_parts(op: Match, b: Builder) -> Expr:
+    (x, weight), most = op.inputs, _most(op, "size")
+    require(op.attrs["group"] == 1)
+    rows, columns = (
+        [(n, n + most) for n in range(0, weight.length(axis), most)] for axis in (0, 1)
+    )
+    require(1 < len(rows) * len(columns) <= _MOST_PARTS)
+    sums = [
+        reduce(add, (op.again(x.slice(1, *c), weight.slice(0, *row).slice(1, *c)) for c in columns))
+        for row in rows
+    ]
+    return _with_bias(op, b.concat(sums, 1))
+
+
+@works_around("uneven-pads", "pads", "auto_pad", kinds="Conv")
+def padded_beforehand(op: Match, b: Builder) -> Expr:
+    axes = _explicit(op)
+    require(any(each.before or each.after for each in axes))
+    x, axes = _padded(op.inputs[0], axes)
+    return op.again(x, *op.operands[1:], **_spelled(op, axes))
+
+
+@works_around("strides", "unequal-strides", kinds="AveragePool Conv MaxPool")
+def every_window_and_then_some(op: Match, b: Builder) -> Expr:
+    axes = _explicit(op)
+    require(any(each.stride > 1 for each in axes))
+    y = op.again(*op.operands, **_spelled(op, [each._replace(stride=1) for each in axes]))
+    if (factor := math.prod(each.stride for each in axes)) > 2:
+        op.slower(factor, "it computes every window, and drops those between the strides")
+    for axis, window in enumerate(axes, 2):
+        y = y.slice(axis, step=window.stride) if window.stride > 1 else y
+    return y
