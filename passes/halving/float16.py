@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from onnxc.diagnostics import OptionError
 from onnxc.dialects.catalog import history
 from onnxc.dialects.onnx.traits import BROADCASTING, ELEMENTWISE, MOVES
@@ -21,7 +23,9 @@ from onnxc.passes.rewriting.rule import Role, Trigger, rule
 from onnxc.passes.rewriting.rule_set import RuleSet
 
 _HALVES = TypeConversion({FLOAT: FLOAT16})
-_LAYERS = ("Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "Softmax")
+_LAYERS = re.compile(
+    r"(Fused|GroupQuery|MultiHead)?(Attention|Conv|Gemm|MatMul)|ConvTranspose|Einsum|Softmax"
+)
 _HEADROOM = 4
 """Other inputs than the measured ones may give larger values."""
 
@@ -67,7 +71,7 @@ def convert(context: Context) -> None:
         for op in floating
         if op in candidates and op not in kept and safety.allows(op) and _is_convertible(op)
     }
-    apply_greedily(context, RULES, lambda op: op in chosen or op.kind == "Cast")
+    apply_greedily(context, RULES, lambda op: op in chosen or _casts_a_half_again(op))
     _pass_names_on(chosen, context)
     _store_as_halves(context, kept, safety)
 
@@ -97,7 +101,7 @@ def _is_formula(op: Op, module: Module) -> bool:
     is_plain = (
         (op.kind == source and source not in ELEMENTWISE | BROADCASTING)
         or {op.kind, source} <= MOVES
-        or (source.endswith(_LAYERS) and "QLinear" not in source)
+        or _LAYERS.fullmatch(source.rpartition(".")[2])
     )
     return not (is_plain and module.expanded[op.origin] is FLOAT)
 
@@ -109,6 +113,11 @@ def _is_convertible(op: Op) -> bool:
         return False  # It would be folded, and a tied weight then stored twice.
     # Random numbers would be others, and a region's own copy of a result must stay one.
     return not (op.has(Trait.RANDOM) or op.has(Trait.TYPE_BOUND) or op.promises.separates)
+
+
+def _casts_a_half_again(op: Op) -> bool:
+    first = op.operands[0].op if op.kind == "Cast" else None
+    return first is not None and first.kind == "Cast" and first.operands[0].dtype is FLOAT16
 
 
 def _overflowing(context: Context) -> set[Value]:

@@ -58,27 +58,23 @@ def _required_types(context: Context, ports: Iterable[tuple[str, Value]]) -> dic
             taken = consumer.interface_types
             if taken is None or old in taken or not old:
                 continue
-            numeric = old.is_float or old.is_integral
-            choices = [
-                t
-                for t in taken - removed
-                if numeric and (t.is_float or (t.is_integer and old.is_integral))
-            ]
-            if not choices:
+            if new := _nearest(old, taken - removed):
+                found[name] = str(new)
+            else:
                 message = f"'{name}' is {value.type}, which {consumer.name} does not take there"
                 context.log.add("blocker", "interface-type", message)
-                continue
-            new = min(
-                choices,
-                key=lambda t: (
-                    not t.holds(old),
-                    t.is_float != old.is_float,
-                    t.bits if t.holds(old) else -t.bits,
-                    t,
-                ),
-            )
-            found[name] = str(new)
     return found
+
+
+def _nearest(old: DType, choices: Iterable[DType]) -> DType | None:
+    """The smallest that holds its values, or else the largest. A float never becomes an integer."""
+
+    def distance(new: DType) -> tuple[bool, bool, int, DType]:
+        holds = new.holds(old)
+        return not holds, new.is_float != old.is_float, new.bits if holds else -new.bits, new
+
+    fitting = (each for each in choices if each.is_float or (each.is_integer and old.is_integral))
+    return min(fitting, key=distance, default=None) if old.is_float or old.is_integral else None
 
 
 def _changes(context: Context, role: str, name: str, value: Value, new: DType) -> bool:
@@ -172,12 +168,7 @@ def _retype_output(module: Module, index: int, port: Port, new: DType) -> None:
     if value.name == port.name:
         value.name = ""
     if value.op and value.op.kind == "Cast" and value.dtype.holds(value.op.operands[0].dtype):
-        origin = value.op.operands[0]
-        value = (
-            origin
-            if origin.dtype is new or origin.dtype.is_float == value.dtype.is_float
-            else value
-        )
+        value = value.op.operands[0]
     results[index] = cast(b, value, new)
     extend(graph, [], b.ops, results)
     port.type = TensorType(new, port.type.shape if isinstance(port.type, TensorType) else None)

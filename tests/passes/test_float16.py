@@ -109,3 +109,9 @@ def test_measured_overflow_stays_in_float_with_its_weights_halved():
 def test_a_tied_weight_is_stored_once():
     source = model(LAYER.format("t = Transpose(w)  y = MatMul(h, t)"), columns=20_000)
     assert len(onnxc.compile(source, float16=True).model.graph.initializer) == 1
+
+
+def test_a_chain_of_casts_does_not_pass_through_a_half():
+    text = "(int64[N] i) => (int32[N] y) { f = Cast<to=1>(i)  y = Cast<to=6>(f) }"
+    result = onnxc.compile(parse(text, 17), float16=True)
+    assert run_reference(result.model, {"i": np.array([4099])})[0].tolist() == [4099]
