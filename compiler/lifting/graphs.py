@@ -12,11 +12,11 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
 from onnxc import limits
-from onnxc.diagnostics import Log, failure
+from onnxc.diagnostics import Log, failure, plain
 from onnxc.dialects.catalog import history, schema_at
 from onnxc.dialects.onnx.opsets import NEWEST_IR_VERSION
 from onnxc.ir.graph import Maker, Module, Op, Origin, Port, Region, Value
-from onnxc.ir.protos import read_attribute, read_type
+from onnxc.ir.protos import decode, read_attribute, read_type
 from onnxc.ir.rewriter import attach
 from onnxc.ir.schemas import Schema, Trait, qualified
 from onnxc.ir.tensors import Tensor
@@ -157,7 +157,10 @@ class _Lifter:
                 self.annotated[name] = value.const
         if None in results:
             raise failure("undefined-name", f"an output of '{graph.name}' has no value")
-        return Region(graph.name, list(inputs.values()), ops, [each for each in results if each])
+        title = plain(
+            decode(graph.name)
+        )
+        return Region(title, list(inputs.values()), ops, [each for each in results if each])
 
     def body(self, nodes: Sequence[NodeProto], scope: _Scope, ops: list[Op]) -> None:
         self.nodes += len(nodes)

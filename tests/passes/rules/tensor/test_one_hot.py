@@ -30,4 +30,4 @@ def test_negative_indices_count_from_the_back_as_in_onnxruntime():
 def test_a_huge_unsigned_index_does_not_count_from_the_back():
     text = """(uint64[N] i) => (float[N,2] y) <int64 d = {2}, float[2] v = {0,1}> {
         y = OneHot(i, d, v) }"""
-    check(text, {"i": [1, 2**64 - 1]}, want=[[[[0, 1], [0, 1]]]], targets=[8, 7])
+    check(text, {"i": [1, 2**64 - 1]}, want=[[[[0, 1], [0, 0]]]], targets=[8, 7])
