@@ -157,9 +157,7 @@ class _Lifter:
                 self.annotated[name] = value.const
         if None in results:
             raise failure("undefined-name", f"an output of '{graph.name}' has no value")
-        title = plain(
-            decode(graph.name)
-        )
+        title = plain(decode(graph.name))
         return Region(title, list(inputs.values()), ops, [each for each in results if each])
 
     def body(self, nodes: Sequence[NodeProto], scope: _Scope, ops: list[Op]) -> None:
