@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -19,13 +18,12 @@ from onnxc.ir.errors import require
 from onnxc.ir.graph import Value
 from onnxc.ir.schemas import Trait
 from onnxc.ir.tensors import Tensor
+from onnxc.passes.formulas.converted_weights import converted
 from onnxc.passes.rewriting.expr import Expr
 from onnxc.passes.rewriting.match import Match
 from onnxc.target.stand_ins import is_imitated, stand_ins
 
 _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
-_CONVERTED: WeakValueDictionary[tuple[Tensor, DType], Tensor] = WeakValueDictionary()
-"""A weight with several users, such as a tied embedding, must still be written only once."""
 
 
 @dataclass(frozen=True)
@@ -72,10 +70,7 @@ class TypeConversion:
         return [old and new.cast(old.dtype) for old, new in zip(raw.outputs, results)]
 
     def constant(self, tensor: Tensor) -> Tensor:
-        """What does not fit becomes the type's limit. The numbers are converted when written."""
-        dtype = self.mapping[tensor.dtype]
-        converted = Tensor(dtype, tensor.shape, lambda: _saturated(tensor.array(), dtype))
-        return _CONVERTED.setdefault((tensor, dtype), converted)
+        return converted(tensor, self.mapping[tensor.dtype])
 
     def misfits(self, tensor: Tensor) -> Array:
         """The finite elements that the new type cannot reach."""
@@ -145,11 +140,3 @@ def _is_promised(op: Match, dtype: DType) -> bool:
     if dtype is INT64:
         return in_source.isdisjoint((UINT32, UINT64))
     return dtype in in_source
-
-
-def _saturated(data: Array, dtype: DType) -> Array:
-    if dtype.holds(DType.of(data.dtype)):
-        between = np.float32 if dtype.is_float else np.int8  # numpy lacks most direct conversions.
-        return (data.astype(between) if data.dtype.kind == "V" else data).astype(dtype.numpy)
-    clipped = np.where(np.isinf(data), data, np.clip(data, *dtype.limits))
-    return clipped.astype(dtype.numpy)

@@ -7,14 +7,13 @@ and then cast. The user of the value takes that Cast's operand instead, and roun
 from __future__ import annotations
 
 import math
-from weakref import WeakValueDictionary
 
 import ml_dtypes
-import numpy as np
 
 from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, INT8, INT32, INT64, STRING, UINT8, DType
 from onnxc.ir.graph import Op
 from onnxc.ir.tensors import Tensor
+from onnxc.passes.formulas.converted_weights import converted
 from onnxc.passes.rewriting import Decline, Expr, MalformedError, require
 from onnxc.target.legality import Target
 from onnxc.target.stand_ins import is_imitated
@@ -35,9 +34,6 @@ _SMALLEST_FIRST = (
     INT64,
 )
 _HEADROOM = 2.0**32
-
-_WIDER_WEIGHTS: WeakValueDictionary[tuple[Tensor, DType], Tensor] = WeakValueDictionary()
-"""A weight with several users, such as a tied embedding, must still be written only once."""
 
 
 def has_infinity(dtype: DType) -> bool:
@@ -87,16 +83,10 @@ def carried(x: Expr, target: Target) -> Expr:
 
 
 def _wider_constant(x: Expr, tensor: Tensor, target: Target) -> Expr:
-    """The numbers are converted only when the model is written, one weight at a time."""
     dtype = next((each for each in carriers(x.dtype) if target.has("Cast", each)), None)
     require(dtype, f"the target has no type that holds {x.dtype}")
     assert dtype
-    # numpy lacks most direct conversions from the types below eight bits.
-    between = np.float32 if dtype.is_float else np.int8 if x.dtype.bits < 8 else dtype.numpy
-    converted = Tensor(
-        dtype, tensor.shape, lambda: tensor.array().astype(between).astype(dtype.numpy, copy=False)
-    )
-    wider = x.b.constant(_WIDER_WEIGHTS.setdefault((tensor, dtype), converted))
+    wider = x.b.constant(converted(tensor, dtype))
     if dtype.is_integer:
         wider.value.bounds = x.dtype.limits
     return wider
