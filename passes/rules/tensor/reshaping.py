@@ -164,6 +164,8 @@ def axes_in_order(op: Match, b: Builder) -> Expr:
 @decomposes("Unsqueeze", 13, 21, 23, 24, 25)
 def unsqueeze_by_reshaping(op: Match, b: Builder) -> Expr:
     x, axes = op.inputs
+    if op.result.value.static_shape:
+        return x.reshape(*op.result.dims)
     shape = b.Shape(x)
     kept = 1 - axis_mask(axes, shape.dim(0) + b.Size(axes))
     return x.reshape(b.vector(1, shape).take(kept * _counts_up_to(kept)))

@@ -73,10 +73,20 @@ def test_each_row_stops_coupling_where_the_source_does(classes):
     lowered(model, X, X * 30, X[:0], targets=(21, 9), **CLOSE)
 
 
-def test_coupling_without_a_loop():
-    model = classifier(2, vectors([2, 2], probabilities=True))
-    result = check(model, {"x": X}, targets=[21], without=[ML, "Loop"], **CLOSE)
+@pytest.mark.parametrize("classes", [2, 3])
+def test_coupling_without_a_loop(classes):
+    model = classifier(classes, vectors([2] * classes, probabilities=True))
+    feed = {"x": np.append(X, np.full_like(X[:1], np.nan), 0)}
+    result = check(model, feed, targets=[21], without=[ML, "Loop"], **CLOSE)
     assert "Loop" not in operators(result.model)
+
+
+def test_two_classes_need_few_sweeps_whatever_their_chance():
+    attrs = vectors([1, 1], "LINEAR", probabilities=True, features=1)
+    attrs |= {"support_vectors": [1.0, 0.0], "coefficients": [1.0, 0.0], "prob_a": [-1.0]}
+    feed = {"x": np.linspace(-20, 20, 100_000, dtype=np.float32)[:, None]}
+    result = check(classifier(2, attrs), feed, targets=[21], without=[ML, "Loop"], **CLOSE)
+    assert len(result.model.graph.node) < 200
 
 
 @pytest.mark.parametrize("low", [-8, 0])
