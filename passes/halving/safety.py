@@ -35,6 +35,7 @@ class Safety:
     def __init__(self, graph: Region, overflowing: Collection[Value]) -> None:
         self.ops, self.fits = list(graph.walk()), cache(fits_a_half)
         self.wide = set(overflowing)
+        self._summed: set[Value] = set()
         self.wide.update(v for v in graph.inputs if v.bounds and max(map(abs, v.bounds)) > LARGEST)
         for op in self.ops:
             self._look_back(op, graph)
@@ -55,7 +56,9 @@ class Safety:
     def _look_back(self, op: Op, graph: Region) -> None:
         """Marks what this operator needs in full, as far back as the layer that made it."""
         if _is_normalization(op) or _is_square(op):  # The sum of all layers so far may be large.
-            for value in _behind(op.operands[:1], {"Add", "Sub"}):
+            terms = _behind(op.operands[:1], {"Add", "Sub"}, self._summed)
+            self._summed |= terms
+            for value in terms:
                 if value.op and (value.op.kind in ("Add", "Sub") or self._is_loud(value.op)):
                     self.wide.add(value)
         elif op.kind.endswith(("Softmax", "Attention")):  # The caller's mask may be very negative.
@@ -143,12 +146,15 @@ def _is_square(op: Op) -> bool:
     return op.kind == "Pow" or (op.kind == "Mul" and op.inputs[0] is op.inputs[1])
 
 
-def _behind(start: Iterable[Value], kinds: Collection[str]) -> set[Value]:
+def _behind(
+    start: Iterable[Value], kinds: Collection[str], known: Collection[Value] = ()
+) -> set[Value]:
     """These floats, and those that reach them through moves and operators of these kinds."""
     found, pending = set(), list(start)
     while pending:
         value = pending.pop()
-        if value.dtype is FLOAT and value.const is None and value not in found:
+        is_new = value not in found and value not in known
+        if is_new and value.dtype is FLOAT and value.const is None:
             found.add(value)
             if value.op and (value.op.kind in kinds or value.op.kind in MOVES):
                 pending += value.op.operands
