@@ -6,18 +6,51 @@ import math
 
 import numpy as np
 
+from onnxc.dialects.onnx.traits import MOVES
+from onnxc.ir.bounds import bounds_of
+from onnxc.ir.graph import Op, Value
 from onnxc.passes.rewriting import Expr, Match, require
 
 _USUAL_SIZE = 1e37
+_NEVER_LARGER = MOVES | {"Abs", "Clip", "Max", "Min", "Neg", "Relu"}
 
 
 def may_be_nan(op: Match, x: Expr) -> bool:
-    return math.isnan(x.bounds[0]) and not op.options.assume_finite
+    return math.isnan(x.bounds[0]) and not _is_promised(op, x.value)
 
 
 def is_finite(op: Match, x: Expr) -> bool:
     """Whether that is known, or the user has promised it of a value that is not a constant."""
-    return math.isfinite(x.bounds[0] - x.bounds[1]) or (op.options.assume_finite and not x.is_const)
+    return _is_bounded(x.value) or (not x.is_const and _is_promised(op, x.value))
+
+
+def _is_bounded(value: Value) -> bool:
+    bounds = bounds_of(value)
+    return bounds is not None and math.isfinite(bounds[0] - bounds[1])
+
+
+def _is_promised(op: Match, value: Value) -> bool:
+    """`--assume-finite` speaks of the model's own values, and not of what a formula computes."""
+    if not op.options.assume_finite:
+        return False
+    seen = set() if op.source.is_from_rule else set(op.source.operands)
+    pending = {value} - seen
+    while pending:
+        seen.add(each := pending.pop())
+        if _is_bounded(each) or (each.op and not each.op.is_from_rule):
+            continue
+        if each.op and _keeps_finite(each.op):
+            pending |= set(each.op.operands) - seen
+        elif each.const is None or not np.isfinite(each.const.array()).all():
+            return False
+    return True
+
+
+def _keeps_finite(op: Op) -> bool:
+    if op.kind != "Cast":
+        return op.kind in _NEVER_LARGER
+    old, new = op.operands[0].dtype, op.results[0].dtype
+    return new.holds(old) or (old.is_integral and old.limits[1] <= new.limits[1])
 
 
 def assume_finite(op: Match, *operands: Expr) -> None:

@@ -143,7 +143,6 @@ class Graph:
 
     def data(self, dtype, shape, tame=False):
         numbers, dtype = self.numbers(), np.dtype(dtype)
-        tame |= self.finite and dtype.kind == "f"
         if dtype in self.stand_ins:
             return self.data(self.stand_ins[dtype], shape, tame=True).astype(dtype)
         require(dtype.kind in "bfiu")
@@ -155,6 +154,8 @@ class Graph:
                 np.finfo(dtype),
             )
             extremes = [info.max, info.min, info.tiny, np.inf, -np.inf, np.nan, -0.0, 0.5, 2.5]
+            if self.finite:  # An exponential inside a formula overflows on these.
+                extremes = [100, -100, 800, -800, info.tiny, 0.0, 0.5, 2.5]
         else:
             usual, info = numbers.integers(-6 * (dtype.kind == "i"), 7, shape), np.iinfo(dtype)
             extremes = [info.max, info.min, info.max - 1, info.max // 2 + 2, info.max // 127]

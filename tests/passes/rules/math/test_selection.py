@@ -97,6 +97,12 @@ def test_where_on_finite_floats_is_arithmetic():
     assert "Gather" not in operators(check(text, feed, assume_finite=True).model)
 
 
+def test_the_promise_of_finite_values_does_not_cover_the_branch_that_a_formula_drops():
+    text = "(float[N] x, float[N] slope) => (float[N] y) { y = PRelu(x, slope) }"
+    feed = {"x": [1e30, -1], "slope": [1e30, 2]}
+    check(text, feed, targets=[8], without=["PRelu", "Relu"], assume_finite=True)
+
+
 @pytest.mark.parametrize("kind", NUMBERS)
 @pytest.mark.parametrize("unwanted", ["", "Max,Min"])
 def test_max_and_min_broadcast_and_keep_nan(kind, unwanted):

@@ -161,9 +161,10 @@ def test_linear_attention_with_grouped_queries(symbolic):
     agrees(call, feed, [3, 4], symbolic, 27, [21, 7])
 
 
-def test_a_query_that_sees_no_key_keeps_the_promise_of_finite_values():
+@pytest.mark.parametrize("without", [[], ["Max"]])
+def test_a_query_that_sees_no_key_keeps_the_promise_of_finite_values(without):
     text = """(float[1,1,2,3] q, bool[2,2] mask) => (float[1,1,2,3] y)
         { y = Attention(q, q, q, mask) }"""
     feed = {"q": noise(1, 1, 2, 3), "mask": [[True, False], [False, False]]}
     want = [[[[[feed["q"][0, 0, 0], [0, 0, 0]]]]]]
-    check(text, feed, opset=23, want=want, rtol=1e-5, assume_finite=True)
+    check(text, feed, opset=23, want=want, rtol=1e-5, assume_finite=True, without=without)
