@@ -108,6 +108,6 @@ class Dialect(ABC):
         """Whether checkers expect another shape of its result than runtimes give."""
         return False
 
-    def form_fault(self, op: Op) -> str | None:
-        """Why an operator that fits its schema would be rejected all the same."""
+    def form_fault(self, op: Op, opset: int) -> str | None:
+        """Why an operator that fits its schema would be rejected all the same, at that opset."""
         return None

@@ -157,7 +157,7 @@ class Target:
             return self._other_version(schema)
         if fault := self._type_fault(op, schema):
             return WrongType(fault)
-        if fault := schema.dialect.form_fault(op):
+        if fault := schema.dialect.form_fault(op, self.opset):
             return WrongForm(fault)
         return next(self.broken(op), None)
 
@@ -204,9 +204,6 @@ class Target:
                     return f"{value.dtype} is unwanted"
                 names = " with ".join(each.name for each in self.consumers)
                 return f"{names} has no {schema} kernel for {spell(key)} as '{formal.name}'"
-        is_half_gelu = op.kind == "com.microsoft.Gelu" and op.operands[0].dtype is DType.FLOAT16
-        if is_half_gelu and self._in_force("Erf") is None:
-            return f"on halves it runs as a function with an Erf, which opset {self.opset} lacks"
         if self.without_types and op.has(Trait.CONVERTS):
             (x,) = op.operands  # Only what a schema insists on, such as a shape, may be converted.
             if x.dtype in self.without_types and (x.op is None or x.op.has(Trait.CONVERTS)):

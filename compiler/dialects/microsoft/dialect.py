@@ -16,6 +16,8 @@ from onnx import AttributeProto
 
 from onnxc.dialects.microsoft import shapes as shape_files
 from onnxc.ir.dialect import Dialect
+from onnxc.ir.dtypes import FLOAT16
+from onnxc.ir.graph import Op
 from onnxc.ir.schemas import Attribute, Formal, Schema, Trait
 from onnxc.ir.shapes import shape_functions
 
@@ -29,6 +31,7 @@ _TRAITS = {
 _UNLIMITED = 2**31
 _EXPERIMENTS = "Affine Crop DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh".split()
 _EXPERIMENTS_ENDED = 10
+_ERF_BEGAN = 9
 
 
 class MicrosoftDialect(Dialect):
@@ -60,6 +63,12 @@ class MicrosoftDialect(Dialect):
         if kind in _EXPERIMENTS:
             return [schema, replace(schema, version=_EXPERIMENTS_ENDED, deprecated=True)]
         return [schema]
+
+    def form_fault(self, op: Op, opset: int) -> str | None:
+        is_half_gelu = op.kind == "com.microsoft.Gelu" and op.operands[0].dtype is FLOAT16
+        if is_half_gelu and opset < _ERF_BEGAN:
+            return f"on halves it runs as a function with an Erf, which opset {opset} lacks"
+        return None
 
     @cached_property
     def _tables(self) -> dict[str, Any]:

@@ -65,7 +65,7 @@ class OnnxDialect(StandardDialect):
             return bool(may_differ) and shapes_conflict(baseline_types(op)[0], op.results[0].type)
         return False
 
-    def form_fault(self, op: Op) -> str | None:
+    def form_fault(self, op: Op, opset: int) -> str | None:
         if op.kind == "Range" and any(value.shape for value in op.operands):
             return "Range takes scalars"
         if op.kind == "OneHot" and op.is_from_rule and not _is_usual_one_hot(op):
