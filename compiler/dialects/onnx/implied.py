@@ -23,12 +23,18 @@ def implied_parameter(op: Op, name: str) -> tuple[Any, ...] | None:
         count = len(parameter(op, "starts") or ())
         return tuple(range(count)) if name == "axes" else (1,) * count
     if op.kind == "Split" and name == "split":
-        return tuple(integers([shape_of(part)[op.attr("axis")] for part in op.outputs]))
+        return _parts(op)
     if op.kind == "Transpose" and name == "perm":
         return tuple(reversed(range(len(shape_of(op.inputs[0])))))
     if op.kind in REDUCTIONS and name == "axes" and not op.attr("noop_with_empty_axes"):
         return tuple(range(len(shape_of(op.inputs[0]))))
     return None
+
+
+def _parts(op: Op) -> tuple[int, ...] | None:
+    """A list of them can be left out only if they are equal, and not empty."""
+    sizes = tuple(integers([shape_of(part)[op.attr("axis")] for part in op.outputs]))
+    return sizes if not parameter(op, "split") or 0 < min(sizes) == max(sizes) else None
 
 
 def _of_a_window(op: Op, name: str) -> tuple[int, ...] | None:

@@ -68,7 +68,8 @@ def neutral_inputs(op: Match, b: Builder) -> list[Expr]:
             require(given.is_const and given.shape == neutral.shape)
             require((given.data("") == neutral.data("its sizes")).all())
         operands[op.position(name)] = neutral if given is None else None
-    counted = {"num_outputs": None} if op.kind == "Split" and missing else {}
+    count = None if missing else op.output_count
+    counted = {"num_outputs": count} if "num_outputs" in schema.attributes else {}
     return op.again_multi(op.output_count, *operands, **counted)
 
 

@@ -59,3 +59,13 @@ def test_an_input_is_named(target, key, kind, inputs, name, why):
     text = f"(float[2,2] x, float s) => ({result}[2,2] y) {{ y = {kind}({inputs}) }}"
     path = target(f'allowed = []\noperators.{kind}.{key} = ["{name}"]')
     assert f"{kind} with {why} '{name}'" in refusal(text, 13, 13, target_file=path)
+
+
+@pytest.mark.parametrize(("parts", "stays"), [("2, 2", True), ("3, 1", False), ("0, 4", False)])
+def test_only_equal_parts_go_without_saying(target, parts, stays):
+    text = f"""(float[4] x) => (float[?] y, float[?] z) <int64[2] parts = {{{parts}}}> {{
+        y, z = Split(x, parts) }}"""
+    path = target('operators.Split.absent = ["split"]')
+    for opset in (18, 13):
+        result = check(text, {"x": [1, 2, 3, 4]}, opset=opset, targets=[opset], target_file=path)
+        assert ("Split" in operators(result.model)) == stays
