@@ -17,6 +17,7 @@ from onnxc import limits
 from onnxc.ir.dims import new_size
 from onnxc.ir.dtypes import INT32, INT64, STRING, DType
 from onnxc.ir.graph import Module, Op, Region, Value
+from onnxc.ir.inference import has_disputed_shapes
 from onnxc.ir.parameters import declared_type
 from onnxc.ir.protos import read_type, write_attribute, write_tensor, write_type
 from onnxc.ir.schemas import Trait
@@ -137,8 +138,7 @@ class _Emitter:
 
     @cached_property
     def has_disputed_shapes(self) -> bool:
-        ops = self.module.graph.walk()
-        return any(op.schema and op.schema.dialect.disputes_shape(op) for op in ops)
+        return has_disputed_shapes(self.module.graph)
 
     def initializer(self, graph: GraphProto, name: str, tensor: Tensor) -> None:
         if tensor.nbytes < _LARGE or tensor.dtype is STRING or may_be_parameter(tensor):

@@ -74,3 +74,8 @@ def reset(op: Op, types: list[Type]) -> None:
         if value is not None:
             value.type = types[index] if index < len(types) else OPEN
             value.const = value.elements = value.bounds = None
+
+
+def has_disputed_shapes(graph: Region) -> bool:
+    """Whether ONNX's checker may work out other sizes for some values than runtimes give."""
+    return any(op.schema and op.schema.dialect.disputes_shape(op) for op in graph.walk())

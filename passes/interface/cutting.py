@@ -9,7 +9,7 @@ from onnx import ValueInfoProto
 from onnxc.diagnostics import OptionError
 from onnxc.ir.dims import new_size
 from onnxc.ir.graph import Module, Port, Value
-from onnxc.ir.inference import infer_region
+from onnxc.ir.inference import has_disputed_shapes, infer_region
 from onnxc.ir.parameters import declared_type
 from onnxc.ir.protos import write_type
 from onnxc.ir.rewriter import redirect, remove_dead_code, set_inputs
@@ -37,12 +37,15 @@ def cut(module: Module, options: Options) -> None:
             redirect(old, new)
             old.name = ""
             graph.inputs.append(new)
+    types = {n: _type_of(values[n], n, options.output_types, "--output-type") for n in stops}
     if stops:
-        ports = {port.name: port for port in module.outputs}
-        types = {n: _type_of(values[n], n, options.output_types, "--output-type") for n in stops}
-        module.outputs = [ports.get(n) or Port(n, t, _declaration(n, t)) for n, t in types.items()]
         set_inputs(graph.exit, [values[name] for name in stops])
     remove_dead_code(graph)
+    if stops:
+        if has_disputed_shapes(graph):  # ONNX's checker would reject the true sizes.
+            types = {name: _without_sizes(type) for name, type in types.items()}
+        ports = {port.name: port for port in module.outputs}
+        module.outputs = [ports.get(n) or Port(n, t, _declaration(n, t)) for n, t in types.items()]
     for name in starts:
         if not values[name].uses:
             raise OptionError(f"no output that is left depends on '{name}'")
@@ -83,11 +86,7 @@ def _require_known(module: Module, name: str, values: Mapping[str, Value]) -> No
 
 def _type_of(value: Value, name: str, given: Mapping[str, str], flag: str) -> Type:
     """With sizes of its own, since those of a new input depend on nothing."""
-    type = value.type
-    noted = declared_type(value)
-    if isinstance(noted, TensorType) and noted.shape is not None:  # Its sizes may be stale.
-        noted = TensorType(noted.dtype, unknown_sizes(len(noted.shape)))
-    type = meet(type, noted)
+    type = meet(value.type, _without_sizes(declared_type(value)))  # Those may be stale.
     if not element_dtype(type):
         if name not in given:
             raise OptionError(f"the type of '{name}' is unknown; give it with {flag} {name}:TYPE")
@@ -99,6 +98,12 @@ def _type_of(value: Value, name: str, given: Mapping[str, str], flag: str) -> Ty
         for size in type.shape
     )
     return TensorType(type.dtype, tuple(sizes))
+
+
+def _without_sizes(type: Type) -> Type:
+    if isinstance(type, TensorType) and type.shape is not None:
+        return TensorType(type.dtype, unknown_sizes(len(type.shape)))
+    return type
 
 
 def _declaration(name: str, type: Type) -> ValueInfoProto:

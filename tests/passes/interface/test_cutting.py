@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import onnxc
-from harness import operators, parse, refusal, run
+from harness import assert_legal, operators, parse, refusal, run
 
 TEXT = """(float[N,3] x, float[N,3] z) => (float[N,3] y) {
     [first] a = Neg(x)  b = Relu(a)  c = Abs(b)  y = Add(c, z) }"""
@@ -85,3 +85,11 @@ def test_a_fault_that_is_cut_away_does_not_block():
     text = "(float[2,3] x) => (float[2,3] y) { a = Neg(x)  y = MatMul(a, a) }"
     assert "malformed" in refusal(text, 13, 13)
     assert operators(cut(text, stop_at="a")[1].model) == ["Neg"]
+
+
+def test_a_new_output_has_no_sizes_that_the_checker_disputes():
+    text = """(float[1,1,3] x) => (float[1,1,?] y) {
+        p = MaxPool<ceil_mode=1, kernel_shape=[2], pads=[0,1], strides=[3]>(x)  y = Neg(p) }"""
+    _, result = cut(text, stop_at="p")
+    assert_legal(result.model, 13)
+    assert run(result.model, {"x": X[None]})[0].tolist() == [[[1]]]
