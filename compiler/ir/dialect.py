@@ -108,6 +108,10 @@ class Dialect(ABC):
         """Whether checkers expect another shape of its result than runtimes give."""
         return False
 
+    def retyping_assumption(self, op: Op) -> tuple[str, str] | None:
+        """What must hold for it to mean the same in another float type, after a code for that."""
+        return None
+
     def form_fault(self, op: Op, opset: int) -> str | None:
         """Why an operator that fits its schema would be rejected all the same, at that opset."""
         return None

@@ -106,8 +106,7 @@ class _Driver:
             return None
         finally:
             context.record(op, trace)
-        for kind, code, message in dict.fromkeys(attempt.notes):
-            self.log.add(kind, code, message, op.origin.node)
+        attempt.report()
         self._report(op, role)
         if role is not Role.STEP or len(replacement.ops) > 1:
             context.module.expanded.setdefault(op.origin, op.results[0].dtype)

@@ -5,7 +5,7 @@ Each operator is wrapped in casts to and from the type that stands in. Those tha
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +30,8 @@ _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
 class TypeConversion:
     mapping: Mapping[DType, DType]
     """For each type that is to go, the one that stands in."""
+    is_announced: bool = False
+    """Whether the pass tells of it once for the model, so that no operator has to."""
 
     @staticmethod
     def removing(unwanted: Collection[DType]) -> TypeConversion:
@@ -54,6 +56,7 @@ class TypeConversion:
         is_bound = {f.variable for f, _ in raw.typed_inputs()} >= chosen.keys()
         require(chosen and (is_bound or attrs) and not raw.regions)
         require(all(v.dtype in mapping for f, v in typed if f.variable in chosen))
+        report_retyping(op, chosen.values())
         for formal, value in typed:
             if formal.variable in chosen and not self._fits(value):
                 require(_is_promised(op, value.dtype))
@@ -87,6 +90,8 @@ class TypeConversion:
         return value.const is not None or new.holds_integers(*(bounds_of(value) or (0, 0)))
 
     def _report(self, op: Match, dtype: DType) -> None:
+        if self.is_announced:
+            return
         new = self.mapping[dtype]
         if new.holds(dtype):
             message = f"{{node}} computes in {new}, and no longer rounds"
@@ -125,6 +130,15 @@ class TypeConversion:
         if new.is_integer:
             return result.within(max(x.bounds[0], new.limits[0]), new.limits[1])
         return result
+
+
+def report_retyping(op: Match, old: Iterable[DType]) -> None:
+    """If the target lacks the operator anyway, its formula in the old type assumes nothing."""
+    assert op.raw.schema
+    assumption = op.raw.schema.dialect.retyping_assumption(op.raw)
+    if assumption and any(each.is_float for each in old):
+        require(op.target.schema(op.kind))
+        op.note("assumption", assumption[0], f"{{node}} assumes that {assumption[1]}")
 
 
 def means_the_end(numbers: Array) -> bool:

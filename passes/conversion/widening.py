@@ -24,7 +24,7 @@ from onnxc.ir.errors import require
 from onnxc.ir.graph import Op, Value
 from onnxc.ir.schemas import Trait
 from onnxc.ir.types import TensorType
-from onnxc.passes.conversion.type_conversion import TypeConversion
+from onnxc.passes.conversion.type_conversion import TypeConversion, report_retyping
 from onnxc.passes.rewriting.builder import Builder
 from onnxc.passes.rewriting.expr import Expr
 from onnxc.passes.rewriting.match import Match
@@ -63,6 +63,7 @@ def widened(match: Match, b: Builder) -> list[Expr | None]:
                 options = [each for each in options if each is not INT8]
             chosen[formal.variable] = _stand_in(match, formal.variable, value.dtype, options)
     require(chosen)
+    report_retyping(match, (v.dtype for f, v in op.typed_inputs() if f.variable in chosen))
 
     inputs = [
         value and _cast(match, Expr(b, value), chosen.get(op.schema.input(index).variable)).value

@@ -22,7 +22,7 @@ from onnxc.passes.rewriting.greedy import apply_greedily
 from onnxc.passes.rewriting.rule import Role, Trigger, rule
 from onnxc.passes.rewriting.rule_set import RuleSet
 
-_HALVES = TypeConversion({FLOAT: FLOAT16})
+_HALVES = TypeConversion({FLOAT: FLOAT16}, is_announced=True)
 _LAYERS = re.compile(
     r"(Fused|GroupQuery|MultiHead)?(Attention|Conv|Gemm|MatMul)|ConvTranspose|Einsum|Softmax"
 )

@@ -122,11 +122,12 @@ class _Greedy:
         if not (candidates := self.patterns.candidates(op, context.target)):
             return None
         trace = Trace(lambda: f"{op!r} is legal, and may be simplified")
-        attempt = Attempt(context, context.preferred, op, trace)
         replacement = None
         for rule, trigger in candidates:
+            attempt = Attempt(context, context.preferred, op, trace)
             with suppress(Decline, MalformedError, Unknown), trace.trying(rule):
                 replacement = self._apply(rule, trigger, op, attempt)
+                attempt.report()
                 break
         if replacement or not op.is_from_rule:
             context.record(op, trace)

@@ -45,6 +45,10 @@ class Attempt:
     unrolled: int = 0
     """The operators that have been copied out of loops, at any depth."""
 
+    def report(self) -> None:
+        for kind, code, message in dict.fromkeys(self.notes):
+            self.context.log.add(kind, code, message, self.source.origin.node)
+
 
 class Match:
     __slots__ = ("attempt", "b", "raw")

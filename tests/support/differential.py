@@ -27,6 +27,7 @@ UNKEPT = {
     "branch-shapes",
     "finite",
     "integers-as-floats",
+    "padded-queries",
     "plain-indices",
     "plain-nan",
     "short-sum",

@@ -64,6 +64,13 @@ class MicrosoftDialect(Dialect):
             return [schema, replace(schema, version=_EXPERIMENTS_ENDED, deprecated=True)]
         return [schema]
 
+    def retyping_assumption(self, op: Op) -> tuple[str, str] | None:
+        if op.kind != "com.microsoft.GroupQueryAttention" or not may_be_tiled(op):
+            return None
+        if op.attr("local_window_size") <= 0 and op.input("attention_bias") is None:
+            return None
+        return "padded-queries", "its results for padding, which depend on the type, are not used"
+
     def form_fault(self, op: Op, opset: int) -> str | None:
         is_half_gelu = op.kind == "com.microsoft.Gelu" and op.operands[0].dtype is FLOAT16
         if is_half_gelu and opset < _ERF_BEGAN:
@@ -73,6 +80,12 @@ class MicrosoftDialect(Dialect):
     @cached_property
     def _tables(self) -> dict[str, Any]:
         return tomllib.loads(SCHEMAS.read_text("utf-8"))
+
+
+def may_be_tiled(op: Op) -> bool:
+    """Whether onnxruntime runs this GroupQueryAttention with its flash kernel, if on floats."""
+    has_sink = op.input("head_sink") is not None or op.attr("smooth_softmax") == 1
+    return not (has_sink or (op.attr("softcap") or 0) > 0 or op.attr("qk_output"))
 
 
 def _formal(text: str, types: dict[str, str]) -> Formal:

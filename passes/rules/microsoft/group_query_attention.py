@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, NoReturn
 
+from onnxc.dialects.microsoft.dialect import may_be_tiled
 from onnxc.ir import dims
 from onnxc.ir.dtypes import FLOAT, INT64
 from onnxc.passes.formulas.head_attention import MASKED_SCORES, WEIGHTS, attend, heads_first, parts
@@ -152,7 +153,7 @@ def _is_tiled(op: Match) -> bool:
     There a query gives zeros if its window lies past the real keys, or if its bias is the lowest
     float throughout. In the other kernel, the window stops at the last real key.
     """
-    return op.dtype is FLOAT and not (_has_sink(op) or _softcap(op) or op.attrs["qk_output"])
+    return op.dtype is FLOAT and may_be_tiled(op.raw)
 
 
 def _mask(op: Match, step: _Step, width: Expr) -> tuple[Expr, Expr]:

@@ -145,6 +145,37 @@ def test_halves():
     agrees(model, *feeds, rtol=1e-2, atol=1e-2)
 
 
+def test_a_formula_treats_padding_as_the_type_of_the_source_did():
+    source = parse(text(PLAIN, "local_window_size=1", dtype="float16"))
+    result = onnxc.compile(source, 21, without="com.microsoft", without_types="float16")
+    padded = feed(PLAIN, *STEPS[0])
+    got, want = (
+        run(model, {each.name: typed(each, padded[each.name]) for each in model.graph.input})[0]
+        for model in (result.model, source)
+    )
+    np.testing.assert_allclose(got, want, atol=2e-3)
+    assert "padded-queries" not in codes(result)
+
+
+@pytest.mark.parametrize("attrs", ["", "local_window_size=1"])
+@pytest.mark.parametrize(
+    ("dtype", "options", "limit"),
+    [
+        ("float", {"float16": True}, ""),
+        ("float16", {"without_types": "float16"}, ""),
+        ("float16", {}, 'operators."com.microsoft.GroupQueryAttention".types = ["float", "int32"]'),
+    ],
+)
+def test_another_type_changes_what_padding_sees_in_a_window(attrs, dtype, options, limit, tmp_path):
+    table = tmp_path / "target.toml" if limit else None
+    if table:
+        table.write_text(limit)
+    source = parse(text(PLAIN, attrs, dtype=dtype))
+    result = onnxc.compile(source, runtime="onnxruntime-1.32", target_file=table, **options)
+    assert "GroupQueryAttention" in operators(result.model)
+    assert ("padded-queries" in codes(result)) == bool(attrs)
+
+
 def test_the_lowest_half_as_a_bias_does_not_overflow():
     inputs, keys = PLAIN + ",,,,bias", 5 + noise(1, 2, 32) / 4
     data = feed(inputs, 2, 0, 2, [2], q=np.full((1, 2, 64), -2), k=keys)
