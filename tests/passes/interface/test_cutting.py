@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import onnxc
-from harness import assert_legal, operators, parse, refusal, run
+from harness import assert_legal, needs_current_kernels, operators, parse, refusal, run
 
 TEXT = """(float[N,3] x, float[N,3] z) => (float[N,3] y) {
     [first] a = Neg(x)  b = Relu(a)  c = Abs(b)  y = Add(c, z) }"""
@@ -87,6 +87,7 @@ def test_a_fault_that_is_cut_away_does_not_block():
     assert operators(cut(text, stop_at="a")[1].model) == ["Neg"]
 
 
+@needs_current_kernels
 def test_a_new_output_has_no_sizes_that_the_checker_disputes():
     text = """(float[1,1,3] x) => (float[1,1,?] y) {
         p = MaxPool<ceil_mode=1, kernel_shape=[2], pads=[0,1], strides=[3]>(x)  y = Neg(p) }"""
