@@ -14,13 +14,13 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto,
 from onnxscript import TapeBuilder
 
 from onnxc import limits
-from onnxc.ir.dims import new_size
 from onnxc.ir.dtypes import INT32, INT64, STRING, DType
 from onnxc.ir.graph import Module, Op, Region, Value
 from onnxc.ir.inference import has_disputed_shapes
 from onnxc.ir.parameters import declared_type
 from onnxc.ir.protos import read_type, write_attribute, write_tensor, write_type
 from onnxc.ir.schemas import Trait
+from onnxc.ir.shapes import without_sizes
 from onnxc.ir.tensors import Tensor
 from onnxc.ir.types import TensorType, Type, element_dtype
 from onnxc.lowering.naming import node_names, value_names
@@ -113,7 +113,8 @@ class _Emitter:
                         _interface(self.names[value], value.type, value.declared)
                     )
                 elif self.target.consumers and value not in results and _hides_its_rank(op):
-                    graph.value_info.add(name=self.names[value], type=write_type(_outline(value)))
+                    outline = write_type(without_sizes(value.type))
+                    graph.value_info.add(name=self.names[value], type=outline)
 
     def noted(self, value: Value) -> ValueInfoProto:
         """The source's note on a value, with the sizes filled in once shapes have been fixed."""
@@ -134,7 +135,7 @@ class _Emitter:
 
     def undisputed(self, value: Value) -> Type:
         """Its type, without sizes that ONNX's checker may work out differently."""
-        return _outline(value) if value.shape and self.has_disputed_shapes else value.type
+        return without_sizes(value.type) if value.shape and self.has_disputed_shapes else value.type
 
     @cached_property
     def has_disputed_shapes(self) -> bool:
@@ -206,10 +207,6 @@ def _constants_by_region(graph: Region, hoist_all: bool) -> dict[Region, list[Va
     for value, region in homes.items():
         found[region].append(value)
     return found
-
-
-def _outline(value: Value) -> TensorType:
-    return TensorType(value.dtype, tuple(new_size() for _ in value.shape or ()))
 
 
 def _hides_its_rank(op: Op) -> bool:

@@ -27,6 +27,12 @@ def bounds_of(value: Value) -> Bounds | None:
     return value.bounds or (dtype.limits if dtype.is_integral else None)
 
 
+def is_bounded(value: Value) -> bool:
+    """Whether it is known to hold no NaN or infinity."""
+    bounds = bounds_of(value)
+    return bounds is not None and math.isfinite(bounds[0] - bounds[1])
+
+
 def is_within(value: Value, bounds: Bounds | None) -> bool:
     if bounds is None or (known := bounds_of(value)) is None:
         return bounds is None

@@ -12,7 +12,7 @@ from onnxc.ir import dims
 from onnxc.ir.dims import Dim, new_size
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Op
-from onnxc.ir.types import Shape, Type
+from onnxc.ir.types import Shape, TensorType, Type
 
 Shapes = Sequence[Shape | Type | None]
 """For each output its shape, None for an unknown rank, or a whole type."""
@@ -58,6 +58,13 @@ def broadcast_shapes(operands: Iterable[Shape]) -> Shape:
 
 def unknown_sizes(rank: int) -> Shape:
     return tuple(new_size() for _ in range(rank))
+
+
+def without_sizes(type: Type) -> Type:
+    """Of a tensor's shape, only the rank is left."""
+    if isinstance(type, TensorType) and type.shape is not None:
+        return TensorType(type.dtype, unknown_sizes(len(type.shape)))
+    return type
 
 
 def with_axis(shape: Shape, axis: int, *replacement: Dim) -> Shape:

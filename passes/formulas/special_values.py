@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from onnxc.dialects.onnx.traits import MOVES
-from onnxc.ir.bounds import bounds_of
+from onnxc.ir.bounds import is_bounded
 from onnxc.ir.graph import Op, Value
 from onnxc.passes.rewriting import Expr, Match, require
 
@@ -21,12 +21,7 @@ def may_be_nan(op: Match, x: Expr) -> bool:
 
 def is_finite(op: Match, x: Expr) -> bool:
     """Whether that is known, or the user has promised it of a value that is not a constant."""
-    return _is_bounded(x.value) or (not x.is_const and _is_promised(op, x.value))
-
-
-def _is_bounded(value: Value) -> bool:
-    bounds = bounds_of(value)
-    return bounds is not None and math.isfinite(bounds[0] - bounds[1])
+    return is_bounded(x.value) or (not x.is_const and _is_promised(op, x.value))
 
 
 def _is_promised(op: Match, value: Value) -> bool:
@@ -37,7 +32,7 @@ def _is_promised(op: Match, value: Value) -> bool:
     pending = {value} - seen
     while pending:
         seen.add(each := pending.pop())
-        if _is_bounded(each) or (each.op and not each.op.is_from_rule):
+        if is_bounded(each) or (each.op and not each.op.is_from_rule):
             continue
         if each.op and _keeps_finite(each.op):
             pending |= set(each.op.operands) - seen

@@ -13,7 +13,7 @@ from onnxc.ir.inference import has_disputed_shapes, infer_region
 from onnxc.ir.parameters import declared_type
 from onnxc.ir.protos import write_type
 from onnxc.ir.rewriter import redirect, remove_dead_code, set_inputs
-from onnxc.ir.shapes import unknown_sizes
+from onnxc.ir.shapes import without_sizes
 from onnxc.ir.types import TensorType, Type, element_dtype, meet
 from onnxc.options import Options, listed, suggestion
 from onnxc.target.names import dtype_named
@@ -43,7 +43,7 @@ def cut(module: Module, options: Options) -> None:
     remove_dead_code(graph)
     if stops:
         if has_disputed_shapes(graph):  # ONNX's checker would reject the true sizes.
-            types = {name: _without_sizes(type) for name, type in types.items()}
+            types = {name: without_sizes(type) for name, type in types.items()}
         ports = {port.name: port for port in module.outputs}
         module.outputs = [ports.get(n) or Port(n, t, _declaration(n, t)) for n, t in types.items()]
     for name in starts:
@@ -86,7 +86,7 @@ def _require_known(module: Module, name: str, values: Mapping[str, Value]) -> No
 
 def _type_of(value: Value, name: str, given: Mapping[str, str], flag: str) -> Type:
     """With sizes of its own, since those of a new input depend on nothing."""
-    type = meet(value.type, _without_sizes(declared_type(value)))  # Those may be stale.
+    type = meet(value.type, without_sizes(declared_type(value)))  # Those may be stale.
     if not element_dtype(type):
         if name not in given:
             raise OptionError(f"the type of '{name}' is unknown; give it with {flag} {name}:TYPE")
@@ -98,12 +98,6 @@ def _type_of(value: Value, name: str, given: Mapping[str, str], flag: str) -> Ty
         for size in type.shape
     )
     return TensorType(type.dtype, tuple(sizes))
-
-
-def _without_sizes(type: Type) -> Type:
-    if isinstance(type, TensorType) and type.shape is not None:
-        return TensorType(type.dtype, unknown_sizes(len(type.shape)))
-    return type
 
 
 def _declaration(name: str, type: Type) -> ValueInfoProto:

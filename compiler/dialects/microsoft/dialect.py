@@ -82,10 +82,13 @@ class MicrosoftDialect(Dialect):
         return tomllib.loads(SCHEMAS.read_text("utf-8"))
 
 
+def has_sink(op: Op) -> bool:
+    return op.input("head_sink") is not None or op.attr("smooth_softmax") == 1
+
+
 def may_be_tiled(op: Op) -> bool:
     """Whether onnxruntime runs this GroupQueryAttention with its flash kernel, if on floats."""
-    has_sink = op.input("head_sink") is not None or op.attr("smooth_softmax") == 1
-    return not (has_sink or (op.attr("softcap") or 0) > 0 or op.attr("qk_output"))
+    return not (has_sink(op) or (op.attr("softcap") or 0) > 0 or op.attr("qk_output"))
 
 
 def _formal(text: str, types: dict[str, str]) -> Formal:

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxc.dialects.onnx.traits import FILLS_WITH_ZERO, MOVES
 from onnxc.ir import dims
-from onnxc.ir.bounds import bounds_of, tighten
+from onnxc.ir.bounds import bounds_of, is_bounded, tighten
 from onnxc.ir.dims import MAX_SIZE
 from onnxc.ir.graph import Bounds, Op, Value
 
@@ -72,10 +72,9 @@ def _integer_bounds(op: Op, index: int) -> Bounds | None:
         return _filled(op)
     if (rule := _ARITHMETIC.get(op.kind)) is None:
         return None
-    operands = [bounds_of(value) for value in op.operands]
-    if not all(each and math.isfinite(each[0] - each[1]) for each in operands):
+    if not all(map(is_bounded, op.operands)):
         return None
-    return rule(op, *operands)
+    return rule(op, *map(bounds_of, op.operands))
 
 
 def _product(_: Op, a: Bounds, b: Bounds) -> Bounds:

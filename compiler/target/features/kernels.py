@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 from onnxc.dialects.onnx.shapes.windows import Window, padding_of, windows_of
 from onnxc.dialects.onnx.traits import BROADCASTING, MOVES, REDUCTIONS
-from onnxc.ir.bounds import bounds_of
+from onnxc.ir.bounds import bounds_of, is_bounded
 from onnxc.ir.dtypes import BOOL, FLOAT16, STRING
 from onnxc.ir.graph import Op
 
@@ -286,8 +284,7 @@ def nan(op: Op) -> bool:
 
 
 def infinity(op: Op) -> bool:
-    bounds = [bounds_of(value) for value in op.operands if value.dtype.is_float]
-    return not all(each and math.isfinite(each[0] - each[1]) for each in bounds)
+    return not all(is_bounded(value) for value in op.operands if value.dtype.is_float)
 
 
 def uneven_pads(op: Op) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, NoReturn
 
-from onnxc.dialects.microsoft.dialect import may_be_tiled
+from onnxc.dialects.microsoft.dialect import has_sink, may_be_tiled
 from onnxc.ir import dims
 from onnxc.ir.dtypes import FLOAT, INT64
 from onnxc.passes.formulas.head_attention import MASKED_SCORES, WEIGHTS, attend, heads_first, parts
@@ -138,10 +138,6 @@ def _gathered(past: Expr, new: Expr, sources: Expr) -> Expr:
     return b.concat(rows, 0).take(sources)
 
 
-def _has_sink(op: Match) -> bool:
-    return op.optional("head_sink") is not None or op.attrs["smooth_softmax"] == 1
-
-
 def _softcap(op: Match) -> float | None:
     cap: float = op.attrs["softcap"] or 0
     return cap if cap > 0 else None
@@ -179,7 +175,7 @@ def _mask(op: Match, step: _Step, width: Expr) -> tuple[Expr, Expr]:
 def _with_sink(op: Match, key: Expr, value: Expr, mask: Expr) -> tuple[Expr, Expr, Expr]:
     """A sink takes weight and gives nothing: it is a last key of zeros, with a value of zeros."""
     b, sinks = op.b, op.optional("head_sink")
-    if not _has_sink(op):
+    if not has_sink(op.raw):
         return key, value, mask
     sinks = b.constant(0, op.dtype) if sinks is None else sinks.unsqueeze(1, 2)
     if sinks.rank:
