@@ -113,6 +113,8 @@ class _Emitter:
     def note(self, op: Op, value: Value) -> ValueInfoProto | None:
         """The source's note on a result, with the sizes filled in once shapes have been fixed."""
         name = self.names[value]
+        if op.schema and (axes := list(op.schema.dialect.misnamed_axes(op))):
+            return _with_own_names(name, value.type, axes)
         if value.declared and _still_holds(value) and not self.has_stale_names(value):
             type = value.type if self.fill_sizes else declared_type(value)
             return _interface(name, type, value.declared)
@@ -230,6 +232,14 @@ def _hides_its_rank(op: Op) -> bool:
     result = op.results[0]
     is_ranked = bool(result.dtype and result.shape)
     return op.has(Trait.SHAPED_BY_DATA) and is_ranked and result.static_shape is None
+
+
+def _with_own_names(name: str, type: Type, axes: list[int]) -> ValueInfoProto:
+    """Or onnxruntime would take it for as large as its operand, and give it the same memory."""
+    info = ValueInfoProto(name=name, type=write_type(without_sizes(type)))
+    for axis in axes:
+        info.type.tensor_type.shape.dim[axis].dim_param = f"{name}_{axis}"
+    return info
 
 
 def _still_holds(value: Value) -> bool:

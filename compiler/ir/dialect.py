@@ -115,6 +115,10 @@ class Dialect(ABC):
         """Whether checkers expect another shape of its result than runtimes give."""
         return False
 
+    def misnamed_axes(self, op: Op) -> Iterable[int]:
+        """Those of its result to which checkers give an operand's name, though they are shorter."""
+        return ()
+
     def retyping_assumption(self, op: Op) -> tuple[str, str] | None:
         """What must hold for it to mean the same in another float type, after a code for that."""
         return None

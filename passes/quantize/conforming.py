@@ -29,6 +29,7 @@ from onnxc.passes.rewriting import Builder, Expr
 from onnxc.passes.rewriting.context import Context
 from onnxc.passes.rewriting.integer_share import is_quantized
 from onnxc.support import advice
+from onnxc.target.conventions import Convention
 
 _OTHER_SIGN = {INT8: UINT8, UINT8: INT8, INT16: UINT16, UINT16: INT16}
 
@@ -58,18 +59,35 @@ def conform(context: Context) -> None:
 
 
 def conform_formulas(context: Context) -> None:
-    """A rule may have handed a weight to another kind of layer, which takes only one scale."""
-    allowed, floats = context.target.convention.per_channel, FloatWeights()
+    """A rule may have built a weight, or handed one to a kind of layer that takes fewer scales."""
+    convention, floats = context.target.convention, FloatWeights()
 
     def visit(op: Op) -> Replacement | None:
-        readers = {each.kind for each in op.results[0].uses} if op.kind == DQ else set()
-        weight = weight_of(op.results[0]) if (readers & LAYERS).difference(allowed or ()) else None
-        if weight is None or weight.grid.axis is None or weight.grid.block:
+        if op.kind != DQ or (weight := weight_of(op.results[0])) is None:
             return None
-        return Replacement([], [floats.of(weight)])
+        if _too_many_scales(convention, weight.grid, op.results[0]):
+            return Replacement([], [floats.of(weight)])
+        if op.attr("block_size") and not weight.grid.block:  # One block is one scale.
+            return _restated(op, weight)
+        return None
 
-    if allowed is not None:
+    if convention.stated:
         rewrite_throughout(context.module.graph, visit)
+
+
+def _restated(op: Op, weight: Weight) -> Replacement:
+    b = Builder.replacing(op)
+    result = b.constant(weight.levels).dequantized(weight.grid)
+    return Replacement(b.ops, [result.value])
+
+
+def _too_many_scales(convention: Convention, grid: Grid, weight: Value) -> str | None:
+    if grid.block:
+        return None if convention.blocks else "has no blocks"
+    if grid.axis is None or convention.per_channel is None:
+        return None
+    kinds = sorted(({each.kind for each in weight.uses} & LAYERS) - set(convention.per_channel))
+    return f"takes only one scale for the weights of a {kinds[0]}" if kinds else None
 
 
 class _Conformer:
@@ -155,14 +173,10 @@ class _Conformer:
     def visit_weight(self, op: Op) -> Replacement | None:
         if op.kind != DQ or (weight := weight_of(op.results[0])) is None:
             return None
-        b, fitted = Builder.replacing(op), self._weight(op, weight)
-        if fitted is weight:
+        if (fitted := self._weight(op, weight)) is weight:
             return None
         self.log.add("rewrite", "requantize", _RESTATED, op.origin.node)
-        if fitted is None:
-            return Replacement([], [self.floats.of(weight)])
-        result = b.constant(fitted.levels).dequantized(fitted.grid)
-        return Replacement(b.ops, [result.value])
+        return _restated(op, fitted) if fitted else Replacement([], [self.floats.of(weight)])
 
     def _weight(self, op: Op, weight: Weight) -> Weight | None:
         """None if it is to be floats."""
@@ -180,13 +194,10 @@ class _Conformer:
         if not grid.block and any(grid.axis in summed_axes(each, value) for each in products):
             return None  # Such a scale cannot be taken out of the sum, so no kernel has it.
         fitted = self._in_a_storage_type(weight, is_factor=bool(layers))
-        allowed = convention.per_channel
         if fitted is None:
             cause = "has no storage type for these weights, with a zero point that it takes"
-        elif grid.axis is not None and not grid.block and allowed is not None and (
-            kinds := sorted(set(layers) - set(allowed))
-        ):  # fmt: skip
-            cause = f"takes only one scale for the weights of a {kinds[0]}"
+        elif limit := _too_many_scales(convention, grid, value):
+            cause = limit
         elif is_in_integers and convention.saturates and may_saturate(fitted, products):
             self.log.add("advice", "unsigned-weights", _UNSIGNED, op.origin.node, [_SLOWER])
             return stored_in(fitted, [UINT8], symmetric=False)

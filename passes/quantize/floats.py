@@ -53,7 +53,11 @@ def span_of(x: Expr) -> tuple[Expr, Expr]:
 
 
 def _nearest(x: Expr, target: Target) -> Expr:
-    """Without Round, a tie goes up in halves, which cannot hold the offset that rounds to even."""
+    """A half cannot hold the offset that pushes out a fraction. There one term steps up at 1.5, 3.5
+    and so on, and the other just after 0.5, 2.5 and so on."""
     if target.has("Round"):
         return x.b.Round(x)
-    return x.b.Floor(x + 0.5) if target.computes_in_halves else (x + NO_FRACTION) - NO_FRACTION
+    if not target.computes_in_halves:
+        return (x + NO_FRACTION) - NO_FRACTION
+    half = x * 0.5
+    return x.b.Floor(half + 0.25) - x.b.Floor(0.25 - half)

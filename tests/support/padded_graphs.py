@@ -286,6 +286,7 @@ class _Comparison:
         try:
             fixed = onnxc.compile(self.source, dims=dims, without=domains).model
             onnx.checker.check_model(fixed, full_check=True)
+            _assert_batches_agree(fixed)
             theirs = run(fixed, feed) if domains else run_reference(fixed, feed)
             if domains:  # They fail if an input has another size than the attributes say.
                 run(onnxc.compile(self.source, without=domains).model, feed)
@@ -327,6 +328,15 @@ class _Comparison:
         front = whole[(*map(slice, want.shape), ...)]
         front = front.astype(want.dtype) if "interface-changed" in codes(self.result) else front
         return front.dtype == want.dtype and agrees(front, want, value.exact, self.least)
+
+
+def _assert_batches_agree(model):
+    """GatherND's specification demands it, but neither the checker nor any runtime looks."""
+    module = onnxc.lift(model)
+    onnxc.run_pass(module, "type-inference")
+    for op in module.graph.walk():
+        if op.kind == "GatherND":
+            assert len({each.shape[: op.attr("batch_dims") or 0] for each in op.operands}) == 1
 
 
 def _is_same(data, original):

@@ -100,6 +100,11 @@ class OnnxDialect(StandardDialect):
             return bool(may_differ) and shapes_conflict(baseline_types(op)[0], op.results[0].type)
         return False
 
+    def misnamed_axes(self, op: Op) -> Iterator[int]:
+        if (op.kind, op.version) == ("Slice", 10):
+            sizes = zip(op.operands[0].shape or (), op.results[0].shape or ())
+            yield from (n for n, (a, b) in enumerate(sizes) if a != b and not isinstance(a, int))
+
     def form_fault(self, op: Op, opset: int) -> str | None:
         if op.kind == "Range" and any(value.shape for value in op.operands):
             return "Range takes scalars"

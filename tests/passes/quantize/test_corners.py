@@ -154,3 +154,36 @@ def test_a_list_of_equal_zero_points_becomes_one_for_conv_integer():
     body = "q = QuantizeLinear(x, s, z)  p = QLinearConv(q, s, z, k, ks, same, t, z)  y = DequantizeLinear(p, t, z)"
     result = check(model(body), X, targets=[21], without="QLinearConv")
     assert "ConvInteger" in operators(result.model)
+
+
+def test_a_tie_goes_to_the_even_level_on_a_target_in_halves_without_round():
+    text = model(pair("y", "x", "half, z"), "(float[600] x) => (float[600] y)")
+    text = text.replace("<float s", "<float half = {0.5}, float s")
+    x = np.arange(-300, 300, dtype=np.float32) / 4
+    target = {"precision": "float16", "without": ["Round"], "quantization": {"forms": []}}
+    result = check(text, {"x": x}, targets=[21], target_file=target)
+    assert "Floor" in operators(result.model)
+
+
+def test_a_slice_at_opset_10_does_not_pass_for_as_long_as_its_operand():
+    body = f"""{pair("a", "x")} b = Tanh(a)  {pair("c", "b")} one = Constant<value_ints = [1]>()
+        end = Constant<value_ints = [9]>()  d = Slice(c, one, end, one)  e = Sqrt(d)  {pair("f", "e")}
+        y = Neg(f)  v = Identity(c)"""
+    ports = "(float[1,N,4] x) => (float[?,?,?] y, float[?,?,?] v)"
+    result = check(model(body, ports), {"x": abs(noise(1, 3, 4))}, targets=[10], atol=1e-6)
+    inferred = onnx.shape_inference.infer_shapes(result.model).graph.value_info
+    axes = {
+        each.name: each.type.tensor_type.shape.dim[1].dim_param
+        for each in inferred
+        if each.name in "cde"
+    }
+    assert axes["c"] == "N" != axes["e"]
+
+
+def test_a_formula_writes_no_blocks_where_the_target_has_none():
+    text = """(float[21] x) => (float[1] y)
+        <uint8[1,1,8] w = {108,172,233,155,0,19,103,34}, float[1,1] s = {0.875}, uint8[1,1] z = {22}>
+        { y = com.microsoft.MatMulNBits<K = 21, N = 1, bits = 2, block_size = 32>(x, w, s, z) }"""
+    source = parse(text, imports=', "com.microsoft": 1')
+    result = check(source, {"x": noise(21)}, without=["com.microsoft"], **wanting(blocks=False))
+    assert not any(each.attribute for each in result.model.graph.node)
