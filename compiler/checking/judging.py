@@ -140,6 +140,8 @@ class Judge:
         if error.within or self.tolerance[1] is not None:
             return self._in_steps(error, got, right)
         if (steps := self._steps(name, got, right)) is None:
+            if not noise:
+                return error
             return compare(name, got.get(name), right, *standard, noise, self._small(name))
         rest = compare(name, steps.unflipped(), right, *standard, noise, self._small(name))
         bias = None if PRECISIONS[self.precision] else steps.bias(self._drifts[name])

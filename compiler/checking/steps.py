@@ -105,14 +105,16 @@ def _step(value: Value, shape: tuple[int, ...]) -> Array | None:
             scale = np.abs(op.operands[1].const.array().astype(np.float64))
             if scale.size != 1 and (each is not value or op.attr("axis") is None or not shape):
                 return None
-            axis = None if scale.size == 1 else op.attr("axis") % len(shape)
+            own = shape[-len(each.shape or shape) :]  # --batch may have put an axis in front.
+            axis = None if scale.size == 1 else op.attr("axis") % len(own)
             grid = Grid(each.dtype, scale, scale, axis, op.attr("block_size") or 0)
-            steps.append(scale.reshape(()) if axis is None else grid.spread(scale, shape))
+            steps.append(scale.reshape(()) if axis is None else grid.spread(scale, own))
         elif _rounds(op) and each is op.outputs[0] and each.dtype.is_integer:
             steps.append(np.ones(()))
         else:
             return None
     is_one = all(np.array_equal(each, steps[0]) for each in steps)
+    is_one &= all(n in (1, length) for n, length in zip(steps[0].shape[::-1], shape[::-1]))
     return steps[0] if is_one and (np.isfinite(steps[0]) & (steps[0] > 0)).all() else None
 
 

@@ -131,3 +131,11 @@ def test_an_edited_model_is_compared_with_the_source_as_edited(edit, flag):
     assert outcome.passed and outcome.outputs[0].largest_error == 0
     assert f"this compares with the source as {flag} edits it" in outcome.notes
     assert not onnxc.check(parse(PAIR), result, check_with=lambda _, x: run(parse(PAIR), x)).passed
+
+
+def test_steps_for_each_channel_follow_their_axis_when_the_batch_adds_one():
+    source = parse("""(float[1,6] x) => (float[2,3] y) <float[2] s = {0.02, 0.05}, int8[2] z = {0, 3}, int64[2] n = {2, 3}>
+    { r = Reshape(x, n)  q = QuantizeLinear<axis=0>(r, s, z)  y = DequantizeLinear<axis=0>(q, s, z) }""")
+    result = onnxc.compile(source, batch=5)
+    outcome = onnxc.check(source, result, check_with=lambda *a: [moved(run(*a)[0], 0.05)])
+    assert outcome.passed and outcome.outputs[0].steps == pytest.approx(1, abs=1e-4)
