@@ -21,6 +21,9 @@ from onnxc.passes.quantize.post_training.scheme import BLOCK, Precision, Scheme
 from onnxc.passes.quantize.post_training.steps import Layer, Step
 
 EQUALIZATION, GPTQ, BIAS_CORRECTION = "equalization", "GPTQ", "bias correction"
+FLOATS_BETWEEN = "floats between layers"
+"""No follower is in integers, and equalization may add operators wherever it gains."""
+METHODS = EQUALIZATION, GPTQ, BIAS_CORRECTION, FLOATS_BETWEEN
 
 
 class Fitted(NamedTuple):
@@ -38,7 +41,12 @@ class Recipe:
         self, scheme: Scheme, seen: Calibration, layers: list[Layer], methods: frozenset[str]
     ) -> None:
         self.scheme, self.seen, self.layers, self.methods = scheme, seen, layers, methods
-        self.rounding = Quantizers(scheme, seen, layers, EQUALIZATION in methods).of
+        rounded = [
+            step for each in layers if each.is_in_integers for step in self.in_integers(each)
+        ]
+        self.rounding = Quantizers(
+            scheme, seen, layers, rounded, EQUALIZATION in methods, FLOATS_BETWEEN in methods
+        ).of
         self._first = {step: each.steps[0] for each in layers for step in each.steps}
         """Of the steps that share its weights."""
         self._scales: dict[tuple[Step, Precision], Levels] = {}
@@ -47,10 +55,13 @@ class Recipe:
     def using(self, methods: frozenset[str]) -> Recipe:
         """It keeps what the other methods do not change."""
         plan, changed = Recipe(self.scheme, self.seen, self.layers, methods), methods ^ self.methods
-        if EQUALIZATION not in changed:
+        if changed.isdisjoint((EQUALIZATION, FLOATS_BETWEEN)):
             plan.rounding, plan._scales = self.rounding, self._scales
             plan._fitted = plan._fitted if GPTQ in changed else self._fitted
         return plan
+
+    def in_integers(self, layer: Layer) -> list[Step]:
+        return layer.steps if FLOATS_BETWEEN in self.methods else layer.steps + layer.followers
 
     @property
     def has_biases(self) -> bool:

@@ -14,9 +14,16 @@ from onnxc.passes.conversion.driver import convert
 from onnxc.passes.quantize.post_training import speed
 from onnxc.passes.quantize.post_training.budget import Assessment, within_budget
 from onnxc.passes.quantize.post_training.calibration import Calibration
-from onnxc.passes.quantize.post_training.noise import decibels
+from onnxc.passes.quantize.post_training.noise import Noise, decibels
 from onnxc.passes.quantize.post_training.parts import Part, parts_of
-from onnxc.passes.quantize.post_training.planning import BIAS_CORRECTION, EQUALIZATION, GPTQ, Recipe
+from onnxc.passes.quantize.post_training.planning import (
+    BIAS_CORRECTION,
+    EQUALIZATION,
+    FLOATS_BETWEEN,
+    GPTQ,
+    METHODS,
+    Recipe,
+)
 from onnxc.passes.quantize.post_training.scheme import BLOCK, STORED, Scheme, Unsupported
 from onnxc.passes.quantize.post_training.sensitivity import sensitivities
 from onnxc.passes.quantize.post_training.steps import (
@@ -40,6 +47,8 @@ _SENSITIVITY_WORK, _PLOT_WORK = 2e11, 6e10
 _TRIAL_WORK, _LEAST_TRIED = 3e10, 4
 """A large model tries each method on only some of the held-out samples."""
 _LEAST_RUNS, _LAUNCH = 8, 2e5
+_FAR_SHORT, _WORTH_FLOATS, _LEAST_SPEEDUP = 8, 3, 2
+"""In decibels, and the speedup of integers at which a layer pays for operators around it."""
 _LEAST_DEPTH = 16
 """With fewer weights in a column, its scale takes much of what bytes would save."""
 
@@ -149,9 +158,25 @@ def _best_methods(context: Context, plan: Recipe, trials: Trials) -> tuple[Recip
             noise = trials.measure(other := plan.using(plan.methods ^ {method}), choice, samples)
             if (noise.merit, method in plan.methods) > (best.merit, False):
                 plan, best = other, noise
+            if method == EQUALIZATION and _is_mostly_lost(context, plan.scheme, best):
+                other = plan.using(plan.methods | {EQUALIZATION, FLOATS_BETWEEN})
+                if (
+                    noise := trials.measure(other, choice, samples)
+                ).merit > best.merit + _WORTH_FLOATS:
+                    plan, best = other, noise
         return plan, Assessment(
             choice, best if samples == trials.samples else trials.measure(plan, choice)
         )
+
+
+def _is_mostly_lost(context: Context, scheme: Scheme, whole: Noise) -> bool:
+    """Whether the budget would send most layers to floats, on a target where integers pay well.
+
+    It is then better to give up the operators between them, which do little of the work.
+    """
+    budget, has_wider = context.options.budget, len(scheme.ladder) > 1
+    is_far = budget is not None and whole.snr.min() < budget - _FAR_SHORT
+    return is_far and scheme.speedup >= _LEAST_SPEEDUP and not has_wider
 
 
 def _time(context: Context, plan: Recipe) -> float:
@@ -216,7 +241,7 @@ def _record(
         context.options.budget,
         context.samples.count(context.module) - len(held_out),
         len(held_out),
-        tuple(each for each in (EQUALIZATION, GPTQ, BIAS_CORRECTION) if each in plan.methods),
+        tuple(each for each in METHODS if each in plan.methods),
         tuple(PartError(each.name, float(snr)) for each, snr in zip(parts, outcome.noise.snr)),
         outcome.noise.divergence,
         tuple(map(fate, plan.layers)),

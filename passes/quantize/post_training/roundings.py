@@ -31,9 +31,16 @@ _SWISH_IS_FLAT_BELOW = -10
 
 class Quantizers:
     def __init__(
-        self, scheme: Scheme, seen: Calibration, layers: list[Layer], equalizes: bool
+        self,
+        scheme: Scheme,
+        seen: Calibration,
+        layers: list[Layer],
+        in_integers: list[Step],
+        equalizes: bool,
+        has_floats_between: bool,
     ) -> None:
         self._scheme, self._seen, self._equalizes = scheme, seen, equalizes
+        self._has_floats_between = has_floats_between
         self._readers: dict[Site, list[Step]] = defaultdict(list)
         self._makers: dict[Site, Step] = {}
         self._chosen: dict[Site, Rounding] = {}
@@ -41,11 +48,10 @@ class Quantizers:
             each.steps[0] for each in layers if len(each.steps) == 1 and each.steps[0].kernel
         }
         """The steps that have weights of their own, which can take in an equalization."""
-        for layer in (each for each in layers if each.is_in_integers):
-            for step in layer.steps + layer.followers:
-                self._makers.update(dict.fromkeys(step.results, step))
-                for site in step.operands.values():
-                    self._readers[site].append(step)
+        for step in in_integers:
+            self._makers.update(dict.fromkeys(step.results, step))
+            for site in step.operands.values():
+                self._readers[site].append(step)
 
     def of(self, site: Site) -> Rounding:
         """What is only moved stays on its grid."""
@@ -91,9 +97,11 @@ class Quantizers:
         share = seen.elements(site.value) * speed.ELEMENTWISE / time
 
         def price(passes: int) -> float:
-            if passes and scheme.placement == "everywhere":
+            if self._has_floats_between or not passes:
+                return _LEAST_GAIN
+            if scheme.placement == "everywhere":
                 return math.inf
-            if scheme.is_thorough or not passes:
+            if scheme.is_thorough:
                 return _LEAST_GAIN
             cost = _LEAST_GAIN + passes * share * _DECIBELS_FOR_ALL_THE_TIME
             return cost if passes * share < _MOST_ADDED_TIME else math.inf

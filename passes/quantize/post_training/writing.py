@@ -52,7 +52,7 @@ class Writer:
         steps = {
             self._twin(step.ops[-1]): (step, precision, number)
             for number, (layer, precision) in enumerate(choice.items())
-            for step in layer.steps + layer.followers * bool(precision.activations)
+            for step in (self._plan.in_integers(layer) if precision.activations else layer.steps)
         }
 
         def visit(op: Op) -> Replacement | None:

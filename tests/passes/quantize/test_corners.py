@@ -187,3 +187,10 @@ def test_a_formula_writes_no_blocks_where_the_target_has_none():
     source = parse(text, imports=', "com.microsoft": 1')
     result = check(source, {"x": noise(21)}, without=["com.microsoft"], **wanting(blocks=False))
     assert not any(each.attribute for each in result.model.graph.node)
+
+
+def test_a_table_of_one_block_is_gathered_as_one_of_one_scale():
+    text = """(int64[2,3] i) => (float[2,3,4] y) <uint8[1,4] w = {1, 2, 3, 4}, float[1,1] s = {0.5}>
+        { t = DequantizeLinear<block_size = 4>(w, s)  y = Gather(t, i) }"""
+    result = check(text, {"i": np.zeros((2, 3), np.int64)}, targets=[21], simplify=True)
+    assert operators(result.model)[0] == "Gather"

@@ -318,3 +318,28 @@ def test_a_fit_works_round_a_fault_in_a_quantized_model(tmp_path, monkeypatch):
         convolutions(), without_sigmoid, quantize="int8", min_snr=None, inputs=IMAGES[:4]
     )
     assert fit.check and "QuantizeLinear" in operators(fit.result.model)
+
+
+def uneven_channels():
+    """Its channels differ a thousandfold in size, and no layer's weights can hide that."""
+    net, x = Network(), "x"
+    sizes = np.logspace(-3, 0, 64)
+    for name in ("first", "second", "third"):
+        x = net.Tanh(net.MatMul(x, net.random.normal(size=(64, 64)) / 8 * sizes, name=f"{name} in"))
+        x = net.MatMul(x, net.random.normal(size=(64, 64)) / 8 / sizes[:, None], name=f"{name} out")
+    return net.model({"x": [1, 8, 64]}, x)
+
+
+@pytest.mark.parametrize("placement", ["everywhere", "groups", "inputs"])
+def test_the_operators_between_layers_leave_the_integers_before_the_layers_do(placement):
+    convention = {"forms": ["pairs"], "placement": placement, "activations": ["uint8"]}
+    result = quantized(source := uneven_channels(), TOKENS, convention=convention, min_snr=14)
+    assert "floats between layers" in result.quantization.methods
+    assert set(fates(result).values()) == {"int8"}
+    assert snr(source, result.model, samples(1, 8, 64, seed=1)) > 14
+
+
+def test_they_stay_where_the_budget_is_in_reach():
+    convention = EVERYWHERE | {"activations": ["uint8"]}
+    result = quantized(convolutions(), IMAGES, convention=convention)
+    assert "floats between layers" not in result.quantization.methods
