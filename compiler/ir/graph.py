@@ -320,6 +320,7 @@ class Module:
     inferred: bool = False
     has_promises: bool = False
     is_cut: bool = False
+    has_output_barriers: bool = False
     padding: Padding | None = None
     retired: set[str] = field(default_factory=set)
     """The names of the source's inputs that are inputs no longer."""

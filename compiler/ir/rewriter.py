@@ -42,6 +42,11 @@ def set_inputs(op: Op, inputs: Sequence[Value | None]) -> None:
         value.uses[op] = None
 
 
+def replace_operand(users: Iterable[Op], old: Value, new: Value) -> None:
+    for user in list(users):
+        set_inputs(user, [new if each is old else each for each in user.inputs])
+
+
 def redirect(old: Value, new: Value) -> None:
     """Makes every user of `old` use `new`, which takes over the name if it has none."""
     for user in old.uses:
@@ -128,6 +133,19 @@ def free_values(ops: Iterable[Op]) -> list[Value]:
     own = {value for op in nested for value in op.results}
     own.update(value for op in nested for each in op.regions.values() for value in each.inputs)
     return list(dict.fromkeys(v for op in nested for v in op.operands if v not in own))
+
+
+def sources(values: Iterable[Value], given: Iterable[Value] = ()) -> set[Value]:
+    """The inputs that they are computed from, other than by way of those that are `given`."""
+    seen, pending, found = set(given), list(values), set[Value]()
+    while pending:
+        if (value := pending.pop()) not in seen and value.const is None:
+            seen.add(value)
+            if value.op:
+                pending += free_values([value.op])
+            else:
+                found.add(value)
+    return found
 
 
 def end_at(region: Region, results: Sequence[Value]) -> None:

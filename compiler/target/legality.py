@@ -18,6 +18,7 @@ from onnxc.ir.verifier import spell
 from onnxc.target.constraints import GENERAL, Allowed, Constraint, Measure
 from onnxc.target.consumer import Consumer
 from onnxc.target.conventions import Convention
+from onnxc.target.features import FEATURES
 from onnxc.target.measures import MEASURES
 from onnxc.target.table import meet_of
 
@@ -26,12 +27,7 @@ _LAST_DTYPE = {
     11: DType.FLOAT4E2M1, 12: DType.FLOAT8E8M0, 13: DType.INT2, 14: DType.FLOAT6E3M2,
 }  # fmt: skip
 _CONTAINERS_SINCE = {"optional": 8}
-_PARTED_LAST = """
-    broadcast-residuals centred-weights float-constants mixed-levels mixed-widths narrow-sigmoids
-    near-misses norms-after-layers quantized-attention quantized-rows square-heads stray-weights
-    unrounded-pools untied-grids unusual-channels unusual-units wide-levels
-""".split()  # fmt: skip
-"""These features depend on distant neighbours, so they count once no other pass changes those."""
+_COUNTED_LAST = [name for name, each in FEATURES.items() if each.counts_last]
 
 
 @dataclass(frozen=True, eq=False)
@@ -255,7 +251,7 @@ class Target:
                     own.append(Constraint(GENERAL, Measure("max_rank"), Allowed(high=rank)))
                 found += [(consumer.name, each) for each in own if each.measure.key in MEASURES]
             if not self.needs_barriers:
-                waiting = _PARTED_LAST + ["not_after"] * self._is_parted_by_a_copy(kind)
+                waiting = _COUNTED_LAST + ["not_after"] * self._is_parted_by_a_copy(kind)
                 found = [(owner, each) for owner, each in found if each.name not in waiting]
             self._constraints[kind] = found
         return self._constraints[kind]

@@ -26,7 +26,7 @@ _HAS_A_LAYOUT = 3
 def finish(context: Context) -> None:
     module, target = context.module, replace(context.target, needs_barriers=True)
     _drop_empty_outputs(module, target)
-    if target.demanding("output_barriers"):
+    if target.demanding("output_barriers") and not module.has_output_barriers:
         _pin_layouts(module)
     _separate_results(module, target)
     _make_legal(context, target)
@@ -83,6 +83,7 @@ def _pin_layouts(module: Module) -> None:
             )
             ops += b.ops
     extend(module.graph, [], ops, results)
+    module.has_output_barriers = True
 
 
 def _free_optimizer_names(graph: Region) -> None:

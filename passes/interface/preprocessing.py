@@ -10,7 +10,7 @@ import numpy as np
 from onnxc.dialects.onnx.quantized import LAYERS
 from onnxc.ir.dtypes import Array
 from onnxc.ir.graph import Module, Op, Origin, Value
-from onnxc.ir.rewriter import extend, set_inputs
+from onnxc.ir.rewriter import extend, replace_operand
 from onnxc.ir.types import TensorType
 from onnxc.passes.interface.layouts import lay_out, permutation
 from onnxc.passes.rewriting.builder import Builder
@@ -51,8 +51,7 @@ def preprocess(module: Module, value: Value, options: Options) -> None:
 
     x = x if mean is None or not mean.any() else b.Sub(x, per_channel(mean))
     x = x if std is None or (std == 1).all() else b.Div(x, per_channel(std))
-    for user in users:
-        set_inputs(user, [x.value if each is value else each for each in user.inputs])
+    replace_operand(users, value, x.value)
     extend(module.graph, b.ops, [], module.graph.results)
     module.inferred = False
     if mean is not None or std is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxc.dialects.onnx.traits import BROADCASTING
 from onnxc.ir.graph import Origin, Value
-from onnxc.ir.rewriter import extend, set_inputs
+from onnxc.ir.rewriter import extend, replace_operand
 from onnxc.ir.tensors import Tensor
 from onnxc.ir.types import TensorType
 from onnxc.passes.rewriting.builder import Builder
@@ -35,6 +35,5 @@ def _as_a_list(context: Context, value: Value) -> None:
         module.defaults[value] = Tensor(default.dtype, (1,), default)
     if users:
         scalar = Expr(b, value).squeeze(0).value
-        for user in users:
-            set_inputs(user, [scalar if each is value else each for each in user.inputs])
+        replace_operand(users, value, scalar)
         extend(module.graph, b.ops, [], module.graph.results)

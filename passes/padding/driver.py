@@ -14,7 +14,7 @@ from onnxc.ir.graph import Op, Region, Value
 from onnxc.ir.inference import infer, reset
 from onnxc.ir.parameters import Unknown
 from onnxc.ir.range_analysis import range_of
-from onnxc.ir.rewriter import drop_unused_outputs, free_values
+from onnxc.ir.rewriter import drop_unused_outputs, free_values, sources
 from onnxc.ir.schemas import Schema, Trait
 from onnxc.ir.types import OPEN, TensorType
 from onnxc.passes.padding.lengths import Hopeless
@@ -257,7 +257,9 @@ class Driver:
         """
         read = {value: self.padded(value) for value in op.operands}
         padded = [x for x in read.values() if x.varies()]
-        if not (_WORTH_KEEPING.search(op.kind) and _follow_from(results, read)):
+        if not _WORTH_KEEPING.search(op.kind):
+            return None
+        if sources((y.value for y in results), given=(x.value for x in read.values())):
             return None
         if _may_object(list(read.values()), results):
             return None
@@ -284,16 +286,3 @@ def _may_object(operands: list[Padded], results: list[Padded]) -> bool:
         return True
     has_one = any(x.shape == (1,) and x.dtype.is_float for x in others)
     return has_one and first.rank > 0 and first.varies(min(first.rank - 1, 1), -1)
-
-
-def _follow_from(results: list[Padded], operands: dict[Value, Padded]) -> bool:
-    """Whether they are computed from these and from constants alone."""
-    seen = {x.value for x in operands.values()}
-    pending = [x.value for x in results]
-    while pending:
-        if (value := pending.pop()) not in seen and value.const is None:
-            if value.op is None:
-                return False
-            seen.add(value)
-            pending += free_values([value.op])
-    return True

@@ -15,7 +15,7 @@ from onnxc.ir.graph import Module, Op, Origin, Port, Value
 from onnxc.ir.padding import LENGTH_SUFFIX, PaddedAxis, Padding
 from onnxc.ir.range_analysis import promise
 from onnxc.ir.ranges import Range
-from onnxc.ir.rewriter import attach, detach, end_at, free_values, remove_dead_code
+from onnxc.ir.rewriter import attach, detach, end_at, remove_dead_code, sources
 from onnxc.ir.types import TensorType
 from onnxc.ir.verifier import type_fault
 from onnxc.passes.conversion.driver import convert
@@ -129,7 +129,7 @@ def _help(context: Context, op: Op, failure: Decline) -> str:
     if failure.value_of is None:
         return ""
     behind = inputs_behind(context.module, *op.operands)
-    deciding = {each.name for each in _sources(failure.value_of)}
+    deciding = {each.name for each in sources([failure.value_of])}
     behind = [value for value in behind if value.name in deciding] or behind
     counts = [value for value in behind if value.dtype.is_integer and not value.promised]
     if isinstance(failure, Hopeless) and counts:
@@ -246,7 +246,7 @@ class _Draft:
         """Those whose lengths the caller cannot work out, or has asked for."""
         is_asked, given = self.context.options.pad_outputs, set(self.length_inputs.values())
         varying = (axis for axis in range(len(x.sizes)) if x.varies(axis))
-        return [axis for axis in varying if is_asked or not _sources(x.dim(axis).value) <= given]
+        return [axis for axis in varying if is_asked or not sources([x.dim(axis).value]) <= given]
 
     def _add_length_output(self, name: str, axes: list[int]) -> None:
         module, new = self.context.module, name + LENGTH_SUFFIX
@@ -286,16 +286,6 @@ class _Draft:
                 "the padding of the {node} must be like its real elements: the target has no Where"
             )
             log.add("assumption", "padding-promised", message, ("input", value.name))
-
-
-def _sources(value: Value) -> set[Value]:
-    """The inputs from which it is computed."""
-    seen, pending = set[Value](), [value]
-    while pending:
-        if (top := pending.pop()) not in seen and top.const is None:
-            seen.add(top)
-            pending += free_values([top.op]) if top.op else ()
-    return {each for each in seen if each.op is None}
 
 
 def _spelled(lengths: Array) -> str:

@@ -91,8 +91,8 @@ def levels_first(op: Match, b: Builder) -> Expr:
     along = grid.axis and grid.axis + (places.rank - 1) * (grid.axis > axis)
     picked = b.Gather(levels, places, axis=axis)
     require(not grid.block or picked.rank > 1)
-    rows = b.like(
-        table.producer(DQ), picked, *parameters, axis=along, block_size=grid.block or None
-    )
+    if table.producer(DQ).attr("block_size") and not grid.block:  # Its one block had one scale.
+        return picked.dequantized(grid)
+    rows = b.like(table.producer(DQ), picked, *parameters, axis=along)
     sizes = (*table.dims[:axis], *indices.dims, *table.dims[axis + 1 :])
     return rows.reshape(*sizes) if is_listed and indices.rank != 1 else rows

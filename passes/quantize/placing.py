@@ -21,7 +21,14 @@ from onnxc.dialects.onnx.quantized import (
 from onnxc.ir.dtypes import FLOAT
 from onnxc.ir.graph import Maker, Op, Region, Value
 from onnxc.ir.grids import Grid
-from onnxc.ir.rewriter import Replacement, extend, remove_dead_code, rewrite_throughout, set_inputs
+from onnxc.ir.rewriter import (
+    Replacement,
+    extend,
+    remove_dead_code,
+    replace_operand,
+    rewrite_throughout,
+    set_inputs,
+)
 from onnxc.passes.conversion.search import trial_replacement
 from onnxc.passes.quantize.conforming import conform_formulas
 from onnxc.passes.rewriting import Builder, Expr
@@ -176,7 +183,7 @@ def separate_readers(context: Context) -> None:
         for user in [each for each in result.uses if each.kind != "return"][1:]:
             copies.append(op.like(op.inputs, [copy := Value(result.type)]))
             copy.range, copies[-1].maker = result.range, Maker.RULE
-            set_inputs(user, [copy if each is result else each for each in user.inputs])
+            replace_operand([user], result, copy)
         return Replacement([op, *copies], op.outputs) if copies else None
 
     rewrite_throughout(context.module.graph, visit)

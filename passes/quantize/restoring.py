@@ -19,7 +19,7 @@ from onnxc.dialects.onnx.quantized import (
 from onnxc.ir.graph import Module, Op, Value
 from onnxc.ir.grids import Grid
 from onnxc.ir.range_analysis import range_of
-from onnxc.ir.rewriter import Replacement, rewrite_throughout, set_inputs
+from onnxc.ir.rewriter import Replacement, replace_operand, rewrite_throughout
 from onnxc.passes.quantize.weights import FloatWeights
 from onnxc.passes.rewriting import Builder, Expr
 
@@ -88,8 +88,7 @@ def _restore(module: Module, readers: dict[Op, list[Op]]) -> None:
             plain = found.value
         else:
             return None
-        for user in readers[op]:
-            set_inputs(user, [plain if each is result else each for each in user.inputs])
+        replace_operand(readers[op], result, plain)
         module.log.add("rewrite", "dequantize", "took {node} out of quantization", op.origin.node)
         return Replacement([*b.ops, op], op.outputs)
 

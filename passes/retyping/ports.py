@@ -14,7 +14,7 @@ from onnxc.ir.graph import Maker, Module, Op, Origin, Port, Value
 from onnxc.ir.inference import infer_region
 from onnxc.ir.range_analysis import promise
 from onnxc.ir.ranges import Range
-from onnxc.ir.rewriter import extend, redirect, remove_dead_code, set_inputs
+from onnxc.ir.rewriter import extend, redirect, remove_dead_code, replace_operand, set_inputs
 from onnxc.ir.tensors import Tensor
 from onnxc.ir.types import TensorType
 from onnxc.passes.conversion.suggestions import helpful_ranges
@@ -127,8 +127,7 @@ def _retype_input(module: Module, value: Value, new: DType) -> None:
     takers = [user for user in value.uses if _takes(user, value, new)]
     retype_port(module, value, old, new)
     as_before = cast(b, value, old)
-    for user in [each for each in value.uses if each not in takers]:
-        set_inputs(user, [as_before if each is value else each for each in user.inputs])
+    replace_operand((each for each in value.uses if each not in takers), value, as_before)
     extend(module.graph, b.ops, [], module.graph.results)
     for user in takers:
         _hand_over(user, value, new)

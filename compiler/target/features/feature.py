@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,7 @@ class Feature:
     sentence: str
     holds: Callable[[Op], bool]
     reproducer: ReproducerText
+    counts_last: bool = False
 
     def __call__(self, op: Op) -> bool:
         return self.holds(op)
@@ -65,3 +66,8 @@ def feature(
         return Feature(name, holds.__doc__ or "", holds, ReproducerText(graph, opset, inputs, want))
 
     return declare
+
+
+def counted_last(declared: Feature) -> Feature:
+    """It depends on distant neighbours, so it counts only once no other pass changes those."""
+    return replace(declared, counts_last=True)

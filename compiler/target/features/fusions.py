@@ -8,7 +8,7 @@ from onnxc.dialects.onnx.traits import BROADCASTING, ELEMENTWISE, MOVES, RESHAPE
 from onnxc.ir.dtypes import FLOAT
 from onnxc.ir.graph import Op, Value
 from onnxc.ir.range_analysis import range_of
-from onnxc.target.features.feature import feature
+from onnxc.target.features.feature import counted_last, feature
 from onnxc.target.features.kernels import inner_axis, list_of
 from onnxc.target.features.outlines import misread_operand
 
@@ -99,6 +99,7 @@ def shaped_indices(op: Op) -> bool:
     return len(data.shape or ()) == 1 and indices.const is not None and len(indices.const.shape) > 1
 
 
+@counted_last
 @feature(
     """(float[2] x, float[2] z) => (float[2] y) {
     s = Softplus(z)  t = Tanh(s)  y = Mul(x, t) }""",
@@ -127,6 +128,7 @@ def convolved_summand(op: Op) -> Value | None:
     return next(filter(_is_convolved, op.operands), None) if is_broadcast else None
 
 
+@counted_last
 @feature(
     """(float[1,1,2,2] x) => (float[1,1,2,2] y) <float[1,1,1,1] w = {3}> {
     m = GlobalAveragePool(x)  c = Conv<kernel_shape=[1,1]>(x, w)  y = Add(c, m) }"""
@@ -136,6 +138,7 @@ def broadcast_residuals(op: Op) -> bool:
     return convolved_summand(op) is not None
 
 
+@counted_last
 @feature(
     """(float[1,1,3] x) => (float[1,1,3] y) <float[1,1,1] w = {3}, float[1] s = {2}> {
     c = Conv<kernel_shape=[1]>(x, w)  y = InstanceNormalization(c, s, s) }"""
@@ -161,6 +164,7 @@ def _borders_a_product(value: Value, is_ahead: bool) -> bool:
     return False
 
 
+@counted_last
 @feature(
     """(float[1,2,2,3] q, float[1,2,3,2] k, float[1,2,2,3] v) => (float[1,2,2,3] y)
     <float c = {0.01}> { u = Mul(q, c)  m = MatMul(u, k)  s = Softmax(m)  o = MatMul(s, v)

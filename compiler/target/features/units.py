@@ -26,7 +26,7 @@ from onnxc.dialects.onnx.traits import ELEMENTWISE
 from onnxc.ir.dtypes import FLOAT, INT32, Array
 from onnxc.ir.graph import Op, Value
 from onnxc.ir.grids import Grid
-from onnxc.target.features.feature import feature
+from onnxc.target.features.feature import counted_last, feature
 
 _WITH_A_KERNEL = ("Add", "Mul", "Sum")
 _ARITHMETIC = (*_WITH_A_KERNEL, "Div", "Max", "Mean", "Min", "Mod", "Pow", "PRelu", "Sub")
@@ -104,6 +104,7 @@ def misfused_operand(op: Op) -> Value | None:
     return None if is_usual else first
 
 
+@counted_last
 @feature(
     """(float[3] x, float[3] v) => (float[3] y) <float s = {0.0625}, int8 z = {0}> {
     p = QuantizeLinear(x, s, z)  a = DequantizeLinear(p, s, z)
@@ -116,6 +117,7 @@ def unusual_units(op: Op) -> bool:
     return misfused_operand(op) is not None
 
 
+@counted_last
 @feature(
     """(float[1,1,3,3] x) => (float[1,1,2,2] y) <float s = {0.0625}, int8 z = {0}> {
     q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
@@ -133,6 +135,7 @@ def unrounded_pools(op: Op) -> bool:
     return earlier is not None
 
 
+@counted_last
 @feature(
     """(uint8[3] x) => (int8[3] y) <float s = {0.0625}, uint8 u = {0}, int8 z = {0}> {
     d = DequantizeLinear(x, s, u)  t = Tanh(d)  y = QuantizeLinear(t, s, z) }"""
@@ -149,6 +152,7 @@ def mixed_levels(op: Op) -> bool:
     return any(each.results[0].dtype is not first.operands[0].dtype for each in quantizers)
 
 
+@counted_last
 @feature(
     """(float[1,2,1,2] x) => (float[1,1,1,2] y)
     <float s = {0.0625}, uint8 z = {128}, float[1,2,1,1] w = {500, 0.5}> {
@@ -165,6 +169,7 @@ def float_constants(op: Op) -> bool:
     return is_after_pairs and bool(grids_ahead(op))
 
 
+@counted_last
 @feature(
     """(float[1,2] x) => (float[1,2] y) <float s = {0.0625}, uint8 z = {128},
     int8[2,2] m = {1,2,3,5}, float[2] t = {0.5, 0.25}, int8[2] u = {0,0}> {
@@ -176,6 +181,7 @@ def stray_weights(op: Op) -> bool:
     return op.kind == DQ and is_weight(op.results[0]) and not all(map(is_unit, op.results[0].uses))
 
 
+@counted_last
 @feature(
     """(float[1,2] x) => (float[1,2] y) <float[2] s = {0.5, 0.25}, int8[2] z = {0,0}> {
     q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }"""
@@ -226,6 +232,7 @@ def spare_levels(weight: Weight) -> Array:
     return np.asarray(levels.array().min(others, initial=1) > grid.dtype.limits[0], np.int32)
 
 
+@counted_last
 @feature(
     """(float[1,3,1,1] x) => (float[1,1,1,1] y) <float s = {0.0625}, uint8 z = {20},
     int8[1,3,1,1] k = {124,-62,-62}, int8 u = {0}, float t = {0.03125}> {
@@ -250,6 +257,7 @@ def level_widths(op: Op) -> list[int]:
     return [each.dtype.bits for each in (last.results[0], *levels)]
 
 
+@counted_last
 @feature(
     """(float[1,1,1,2] x) => (float[1,2,1,2] y) <float s = {0.0625}, uint8 z = {128},
     int8[2,1,1,1] k = {40,-9}, float[2] f = {0.0625, 0.125}, int8[2] u = {0,0},
@@ -265,6 +273,7 @@ def mixed_widths(op: Op) -> bool:
     return 16 in widths and min(widths[:2]) < 16
 
 
+@counted_last
 @feature(
     """(float[1,1,2,2] x) => (float[1,1,2,2] y)
     <float s = {0.00005}, uint16 z = {0}, float t = {0.000036}, uint16 v = {33000}> {
@@ -278,6 +287,7 @@ def wide_levels(op: Op) -> bool:
     return 16 in level_widths(op)
 
 
+@counted_last
 @feature(
     """(float[2,3] x) => (float[2,2] y)
     <float s = {0.0625}, int8 z = {0}, int8[3,2] m = {1,2,3,5,-7,4}> {
@@ -298,6 +308,7 @@ def _stands_in_for(grid: Grid, own: Grid) -> bool:
     return bool(grid.scale <= 2 * own.scale and max(low - least, most - high) <= grid.scale)
 
 
+@counted_last
 @feature(
     """(float[1,1,2,2] x) => (float[1,1,1,1] y) <float s = {0.002}, uint8 z = {128}> {
     t = Sin(x)  m = GlobalAveragePool(t)
@@ -314,6 +325,7 @@ def untied_grids(op: Op) -> bool:
     return not all(_stands_in_for(before, each) for each in after)
 
 
+@counted_last
 @feature(
     """(float[3] x) => (float[3] y)
     <float s = {0.03125}, uint8 z = {255}, float t = {0.00002}, uint8 u = {0}> {
@@ -346,6 +358,7 @@ def _is_fixed(value: Value) -> bool:
     return value.const is not None or is_weight(value)
 
 
+@counted_last
 @feature(
     """(float[1,2,4,3] x, float[1,2,3,4] k) => (float[1,2,4,3] y)
     <float s = {0.0078125}, uint8 z = {120}, float t = {0.00390625}, uint8 u = {0}> {

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from harness import check, noise, operators
+import onnxc
+from harness import check, noise, operators, parse
 
 PINNED = {"target_file": {"output_barriers": True}, "simplify": True}
 
@@ -101,3 +102,9 @@ def test_the_last_state_of_an_lstm_is_cut_from_its_output():
         y, h, c = LSTM<hidden_size=1>(x, w, w) }}"""
     result = check(text, {"x": noise(3, 2, 1)}, targets=[17], runtime="litert", rtol=1e-6)
     assert "LSTM" in operators(result.model)
+
+
+def test_lowering_after_the_last_pass_adds_no_second_barrier():
+    source = parse("(float[2,3,4] x) => (float[2,3,4] y) { y = Tanh(x) }")
+    onnxc.run_pass(module := onnxc.lift(source), "finishing", **PINNED)
+    assert operators(onnxc.lower(module, **PINNED).model).count("Reshape") == 2
