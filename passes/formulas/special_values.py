@@ -89,4 +89,6 @@ def opaque_copy(x: Expr) -> Expr:
 
 def with_itself(x: Expr) -> Expr:
     """A copy of any type, which an optimizer that moves unary operators about leaves in place."""
-    return x.b.op("Or" if x.dtype is BOOL else "Max", x, x)
+    kind = "Or" if x.dtype is BOOL else "Max"
+    is_traced = x.value.elements and not x.is_const  # The builder would see through it.
+    return x.b.copy(x, kind, x) if is_traced else x.b.op(kind, x, x)

@@ -75,7 +75,8 @@ class _Narrowing:
         return prover.supposing(prover.given, premise)
 
     def _conditions(self, op: Op) -> Iterator[tuple[Value, Range, str]]:
-        for value in op.results if op.kind not in _MAKES_NO_NEW_NUMBER and not op.regions else ():
+        computes = not (op.kind in _MAKES_NO_NEW_NUMBER or op.regions or op.promises.separates)
+        for value in op.results if computes else ():
             new = self.narrower.get(value.dtype)
             if new and new.is_integer and not (value in self.wrappable and _is_modular(op)):
                 yield value, Range(*new.limits), f"its result may not fit {new}"

@@ -62,7 +62,11 @@ class Available:
         keys: list[Hashable] = [
             (op.schema, attributes_key(op), operands, present, op.promises.excused, is_exact)
         ]
-        if len(op.outputs) == 1 and (result := op.results[0]).elements:
+        if (
+            len(op.outputs) == 1
+            and (result := op.results[0]).elements
+            and not op.promises.separates
+        ):
             keys.append((result.type, result.elements))
         return keys
 

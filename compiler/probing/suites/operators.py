@@ -53,8 +53,12 @@ def with_constant_parameters(every: int = 1) -> Iterator[Reproducer]:
 
 
 def plainest_test(kind: str) -> Reproducer | None:
-    """That with the fewest attributes, and then the shortest name. Only its first input stays."""
+    """Of those with data, that with the fewest attributes, and then the shortest name.
+
+    Only its first input stays.
+    """
     tests = [each for each in operator_tests() if each.model.graph.node[0].op_type == kind]
+    tests = [each for each in tests if np.size(next(iter(each.inputs.values()), 0))]
     tests.sort(key=lambda each: (len(each.model.graph.node[0].attribute), len(each.name)))
     return next(_reproducers(tests, lambda number, _: number == 0), None)
 

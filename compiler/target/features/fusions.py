@@ -295,3 +295,20 @@ def is_expanded(value: Value) -> bool:
 def expanded_factors(op: Op) -> bool:
     """A MatMul reads what an Expand has just repeated."""
     return op.kind == "MatMul" and any(map(is_expanded, op.operands))
+
+
+@counted_last
+@feature(
+    """(float[1,2,2,3] q, float[1,2,3,2] k) => (float[1,2,2,2] y)
+    <float[1,2,2,2] v = {1,2,3,5,-1,0,2,4}> {
+    m = MatMul(q, k)  s = Softmax(m)  y = MatMul(s, v) }"""
+)
+def constant_attention(op: Op) -> bool:
+    """A MatMul ends an attention with heads, whose queries or values are constant."""
+    softmax = op.operands[0].op if op.kind == "MatMul" else None
+    if not (softmax and softmax.kind == "Softmax" and len(op.operands[0].shape or ()) == 4):
+        return False
+    scores = softmax.operands[0].before(("Add", "Div", "Mul")).op
+    if scores is None or scores.kind != "MatMul":
+        return False
+    return bool(scores.operands[0].const or op.operands[1].const)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from onnxc.dialects.onnx.traits import BROADCASTING, REDUCTIONS
-from onnxc.ir.graph import Op
+from onnxc.ir.dtypes import INT64
+from onnxc.ir.graph import Op, Value
 from onnxc.ir.range_analysis import range_of
-from onnxc.target.features.feature import feature
+from onnxc.target.features.feature import counted_last, feature
 from onnxc.target.features.kernels import all_axes, axes_of, list_of, several_axes
 
 SHORT_TABLE = 64
@@ -91,8 +92,18 @@ def many_operands(op: Op) -> bool:
 @feature("(float[2] x) => (float y) { y = ReduceMax<keepdims=0>(x) }")
 def scalar_outputs(op: Op) -> bool:
     """It gives a model's output of rank 0."""
-    is_output = (any(user.kind == "return" for user in v.uses) for v in op.results if v.shape == ())
-    return any(is_output)
+    return any(_is_an_output(each) for each in op.results if each.shape == ())
+
+
+@counted_last
+@feature("(int64[2,3] x) => (int64[3,2] y) { y = Transpose(x) }")
+def int64_outputs(op: Op) -> bool:
+    """It gives a model's output of int64."""
+    return any(_is_an_output(each) for each in op.results if each.dtype is INT64)
+
+
+def _is_an_output(value: Value) -> bool:
+    return any(user.kind == "return" for user in value.uses)
 
 
 @feature("() => (float[2] y) <float[2] c = {1,2}> { y = Identity(c) }")
@@ -106,7 +117,7 @@ def constant_outputs(op: Op) -> bool:
 def repeated_outputs(op: Op) -> bool:
     """It copies one output to another."""
     is_copy = op.kind == "Identity" or op.promises.separates
-    return is_copy and any(user.kind == "return" for user in op.operands[0].uses)
+    return is_copy and _is_an_output(op.operands[0])
 
 
 @feature("(float[2,3,2] x) => (float[2,1,1] y) { y = ReduceMax<axes=[1,2]>(x) }")

@@ -47,7 +47,7 @@ _SENSITIVITY_WORK, _PLOT_WORK = 2e11, 6e10
 _TRIAL_WORK, _LEAST_TRIED = 3e10, 4
 """A large model tries each method on only some of the held-out samples."""
 _LEAST_RUNS, _LAUNCH = 8, 2e5
-_FAR_SHORT, _WORTH_FLOATS, _LEAST_SPEEDUP = 8, 3, 2
+_FAR_SHORT, _WORTH_FLOATS, _LEAST_SPEEDUP = 6, 3, 2
 """In decibels, and the speedup of integers at which a layer pays for operators around it."""
 _LEAST_DEPTH = 16
 """With fewer weights in a column, its scale takes much of what bytes would save."""
@@ -175,7 +175,7 @@ def _is_mostly_lost(context: Context, scheme: Scheme, whole: Noise) -> bool:
     It is then better to give up the operators between them, which do little of the work.
     """
     budget, has_wider = context.options.budget, len(scheme.ladder) > 1
-    is_far = budget is not None and whole.snr.min() < budget - _FAR_SHORT
+    is_far = budget is not None and whole.assured.min() < budget - _FAR_SHORT
     return is_far and scheme.speedup >= _LEAST_SPEEDUP and not has_wider
 
 

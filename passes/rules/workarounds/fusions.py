@@ -89,3 +89,15 @@ def last_axis_by_itself(op: Match, b: Builder) -> Expr:
 @works_around("expanded-factors")
 def repeats_written_out(op: Match, b: Builder) -> Expr:
     return op.again(*(with_itself(x) if is_expanded(x.value) else x for x in op.inputs))
+
+
+@works_around("constant-attention")
+def weights_by_way_of_a_copy(op: Match, b: Builder) -> Expr:
+    weights, values = op.inputs
+    return op.again(with_itself(weights), values)
+
+
+@works_around("int64-outputs")
+def output_by_way_of_a_copy(op: Match, b: Builder) -> Expr:
+    require(len(op.raw.outputs) == 1)
+    return with_itself(op.again(*op.operands))

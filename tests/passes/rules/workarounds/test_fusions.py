@@ -201,3 +201,19 @@ def test_an_exponent_is_raised_only_to_where_its_result_is_zero():
     text, table = "(float[5] x) => (float[5] y) { y = Exp(x) }", {"avoid": ["underflows"]}
     feed = {"x": [1, -80, -1000, float("-inf"), float("nan")]}
     check(text, feed, targets=[17], rule="values.raised_to_where_it_vanishes", target_file=table)
+
+
+@pytest.mark.parametrize(("queries", "copies"), [("q", 1), ("x", 0)])
+def test_attention_is_parted_only_if_a_factor_is_constant(queries, copies):
+    text = f"""(float[1,2,2,2] x) => (float[1,2,2,2] y) <float[1,2,2,2] q = {{1,2,3,5,-1,0,2,4}}>
+        {{ m = MatMul({queries}, x)  s = Softmax(m)  y = MatMul(s, x) }}"""
+    target = {"avoid": ["constant-attention"]}
+    result = check(text, {"x": noise(1, 2, 2, 2)}, targets=[17], target_file=target)
+    assert operators(result.model).count("Max") == copies
+
+
+def test_only_an_output_of_int64_gets_a_copy():
+    text = "(int64[2,2] x) => (int64[2,2] y) { t = Transpose(x)  a = Abs(t)  y = Transpose(a) }"
+    target = {"operators": {"Transpose": {"avoid": ["int64-outputs"]}}}
+    result = check(text, {"x": [[2**62 + 1, -3], [0, 1]]}, targets=[17], target_file=target)
+    assert operators(result.model) == ["Transpose", "Abs", "Transpose", "Max"]
