@@ -1,4 +1,4 @@
-"""Passes values from inside an If or a Loop out to the main graph, in sequences."""
+"""Passes values from inside an If, a Loop or a Scan out to the main graph, in sequences."""
 
 from __future__ import annotations
 
@@ -12,12 +12,16 @@ SINCE = 13
 """The opset from which subgraphs may give sequences."""
 
 
-def expose(node: NodeProto, names: Collection[str], before: list[NodeProto]) -> dict[str, str]:
+def expose(
+    node: NodeProto, names: Collection[str], before: list[NodeProto], after: list[NodeProto]
+) -> dict[str, str]:
     """Gives the node an output for each of these floats that it defines, and returns their names.
 
     Each holds the value once for every time that it was computed. Of a Loop inside a Loop, only
-    the outer one's last iteration shows. `before` gets the nodes that have to precede this one.
+    the outer one's last iteration shows. The lists get the nodes that have to surround this one.
     """
+    if node.op_type == "Scan":
+        return _from_a_scan(node, names, after)
     found = {}
     for graph in subgraphs(node) if node.op_type in ("If", "Loop") else ():
         for name, inner in list(_inside(graph, names)):
@@ -33,13 +37,32 @@ def expose(node: NodeProto, names: Collection[str], before: list[NodeProto]) -> 
 
 def _inside(graph: GraphProto, names: Collection[str]) -> Iterator[tuple[str, str]]:
     """Each with the sequence that holds it, if it is defined deeper still."""
-    own = [*(each.name for each in graph.input), *(n for node in graph.node for n in node.output)]
-    yield from ((name, "") for name in own if name in names)
-    starts: list[NodeProto] = []
+    yield from ((name, "") for name in _defined(graph, names))
+    starts, ends = list[NodeProto](), list[NodeProto]()
     for node in graph.node:
-        yield from expose(node, names, starts).items()
+        yield from expose(node, names, starts, ends).items()
     for each in starts:
         graph.node.insert(0, each)
+    graph.node.extend(ends)
+
+
+def _defined(graph: GraphProto, names: Collection[str]) -> list[str]:
+    own = [*(each.name for each in graph.input), *(n for node in graph.node for n in node.output)]
+    return [name for name in own if name in names]
+
+
+def _from_a_scan(node: NodeProto, names: Collection[str], after: list[NodeProto]) -> dict[str, str]:
+    """It stacks tensors and takes no sequence, so what lies deeper than its body stays unseen."""
+    (body,) = subgraphs(node)
+    found = {name: f"{name} passed out" for name in _defined(body, names)}
+    for name, outer in found.items():
+        body.node.append(helper.make_node("Identity", [name], [copy := f"{name} to stack"]))
+        body.output.append(helper.make_tensor_value_info(copy, TensorProto.FLOAT, None))
+        node.output.append(stack := f"{name} stacked")
+        after.append(helper.make_node("SplitToSequence", [stack], [outer], keepdims=0))
+        for each in node.attribute:
+            each.ints.extend([0] * each.name.startswith("scan_output_"))
+    return found
 
 
 def _from_a_branch(node: NodeProto, graph: GraphProto, name: str, inner: str) -> None:

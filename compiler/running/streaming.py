@@ -116,13 +116,13 @@ class Stages:
         may_expose = self._wanted and whole.opset_import[0].version >= exposing.SINCE
         for n in span:
             node, op = copied(whole.graph.node[n]), self._module.graph.ops[n]
+            after = list[NodeProto]()
             if may_expose and op.regions:
                 inner = (v for each in op.walk() for v in each.arguments + each.results)
                 shown = {self._names[v]: v for v in inner if self._shows(v)}
-                nested |= {
-                    shown[k]: name for k, name in exposing.expose(node, shown, nodes).items()
-                }
-            nodes.append(node)
+                exposed = exposing.expose(node, shown, nodes, after)
+                nested |= {shown[old]: new for old, new in exposed.items()}
+            nodes += [node, *after]
         return nodes, nested
 
     def _input(self, value: Value) -> ValueInfoProto:

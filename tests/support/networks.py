@@ -1,5 +1,6 @@
 """Small float networks with samples, drawn at random or built by hand, for `--quantize`."""
 
+import itertools
 import random
 from types import SimpleNamespace
 
@@ -19,6 +20,7 @@ class Network:
     """`net.Conv(x, net.weight(8, 3, 1, 1))` adds that node, and gives the name of its result."""
 
     def __init__(self, seed=0):
+        self.numbers = itertools.count()
         self.random, self.nodes, self.constants = np.random.default_rng(seed), [], []
 
     def constant(self, data):
@@ -34,7 +36,8 @@ class Network:
     def __getattr__(self, kind):
         def add(*inputs, name=None, **attributes):
             names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
-            result = name or f"{kind}{len(self.nodes)}"
+            number = next(self.numbers)
+            result = name or f"{kind}{number}"
             self.nodes.append(helper.make_node(kind, names, [result], result, **attributes))
             return result
 
@@ -122,7 +125,7 @@ def _token_network(net, draw):
     for _ in range(draw.randint(1, 2)):
         if draw.random() < 0.5:
             x = net.LayerNormalization(x, net.random.uniform(0.5, 2, width), net.weight(width))
-        if (kind := draw.randrange(4)) == 0:
+        if (kind := draw.randrange(5)) == 0:
             q, k, v = (net.dense(x, width, width) for _ in range(3))
             scores = net.Mul(net.MatMul(q, net.Transpose(k, perm=[0, 2, 1])), width**-0.5)
             mask = np.triu(np.full((shape[1],) * 2, draw.choice([0.0, -3.4e38, -1e4])), 1)
@@ -131,9 +134,17 @@ def _token_network(net, draw):
             x = net.MatMul(net.Tanh(net.MatMul(x, shared)), shared)
         elif kind == 2:
             x = net.MatMul(net.weight(shape[1], shape[1]), net.dense(x, width, width))
+        elif kind == 3:
+            x = _row_by_row(net, x, width)
         else:
             x = net.dense(_activation(net, draw, net.dense(x, width, 64)), 64, width)
     return shape, x
+
+
+def _row_by_row(net, x, width):
+    row = info(f"row of {x}", [1, width])
+    body = net.region(lambda: [info(net.Tanh(net.dense(row.name, width, width)))], [row])
+    return net.Scan(x, body=body, num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[1])
 
 
 def _activation(net, draw, x):

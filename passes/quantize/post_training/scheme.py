@@ -126,12 +126,12 @@ def _integers(name: str, target: Target) -> tuple[Precision, ...]:
     if not (target.has_pairs and _weight_type(target, 8)):
         raise Unsupported(f"it has no {Q} and {DQ} for bytes", _newer(target, 10))
     symmetric = "activations" in convention.symmetric
-    usual = (INT8, INT16) if symmetric else (UINT8, UINT16, INT8, INT16)
-    dtypes = [each for each in convention.activations or usual if _takes(target, each)]
+    listed = convention.activations or (UINT8, UINT16, INT8, INT16)
+    dtypes = [t for t in listed if _takes(target, t) and (t.is_signed_integer or not symmetric)]
     narrow, wide = (next((t for t in dtypes if t.bits == bits), None) for bits in (8, 16))
     if (first := narrow if name == "int8" else wide) is None:
         help = _newer(target, 21) if convention.activations is None else ""
-        raise Unsupported(f"it has no activations of {name[3:]} bits", help)
+        raise Unsupported(f"it has no {'signed ' * symmetric}activations of {name[3:]} bits", help)
     is_raised = wide and first is narrow and convention.placement == "everywhere"
     return tuple(map(Precision, (first, wide) if is_raised else (first,)))
 

@@ -208,6 +208,22 @@ def test_layers_in_subgraphs_are_calibrated():
     assert snr(source, result.model, feeds) > 25
 
 
+def test_layers_in_a_scan_are_calibrated():
+    net = Network()
+
+    def body():
+        state = net.Tanh(net.Add(net.dense("row", 64, 64, name="read"), "state"))
+        return [info(state), info(net.dense(state, 64, 64, name="written"))]
+
+    inputs = [info("state", [1, 64]), info("row", [1, 64])]
+    axes = {"num_scan_inputs": 1, "scan_input_axes": [1], "scan_output_axes": [1]}
+    net.Scan(np.zeros((1, 64)), "x", body=net.region(body, inputs), **axes)
+    net.nodes[-1].output.append("y")
+    result = quantized(source := net.model({"x": [1, 8, 64]}, "y"), TOKENS, min_snr=None)
+    assert fates(result) == {"read": "int8", "written": "int8"}
+    assert snr(source, result.model, samples(1, 8, 64, seed=1)) > 25
+
+
 def test_a_quantized_source_is_quantized_anew():
     first = quantized(convolutions(), IMAGES, convention=EVERYWHERE).model
     result = quantized(first, IMAGES, runtime="tensorrt")
@@ -343,3 +359,11 @@ def test_they_stay_where_the_budget_is_in_reach():
     convention = EVERYWHERE | {"activations": ["uint8"]}
     result = quantized(convolutions(), IMAGES, convention=convention)
     assert "floats between layers" not in result.quantization.methods
+
+
+def test_activations_around_zero_are_signed():
+    convention = {"symmetric": ["activations"], "activations": ["uint8", "int8"]}
+    result = quantized(source := perceptron(), TOKENS, convention=convention, min_snr=None)
+    assert snr(source, result.model, TOKENS) > 25
+    with pytest.raises(onnxc.CompileError, match="no signed activations of 8 bits"):
+        quantized(source, TOKENS, convention=convention | {"activations": ["uint8"]})
