@@ -16,22 +16,28 @@ from typing import IO, Any
 LONGEST_CALL = 900
 """In seconds, unless the user sets a limit."""
 
-_WATCHDOG = 'read line; kill -s KILL -- "-$0"'
+_WATCHDOG = 'read group && { read line; kill -s KILL -- "-$group"; }'
 """Its input ends when this process does, even by a signal that nothing handles."""
 
 
 @contextmanager
 def started(words: Sequence[str], **options: Any) -> Iterator[Popen[bytes]]:
     """In a process group of its own, which is killed on leaving. The options are Popen's."""
-    with Popen(words, start_new_session=True, **options) as process, ExitStack() as stack:
+    with ExitStack() as stack:
+        if os.name == "posix":
+            watching = ["/bin/sh", "-c", _WATCHDOG]
+            watchdog = Popen(watching, stdin=PIPE, stderr=DEVNULL, start_new_session=True)
+            pipe = stack.enter_context(watchdog).stdin
+            assert pipe
+            # It names itself to the watchdog, since a signal may come before Popen has returned.
+            options["preexec_fn"] = lambda: os.write(pipe.fileno(), b"%d\n" % os.getpid())
+        process = stack.enter_context(Popen(words, start_new_session=True, **options))
         try:
-            if os.name == "posix":
-                watching = ["/bin/sh", "-c", _WATCHDOG, str(process.pid)]
-                watchdog = Popen(watching, stdin=PIPE, stderr=DEVNULL, start_new_session=True)
-                stack.callback(stack.enter_context(watchdog).kill)
             yield process
         finally:
             _kill(process)
+            if os.name == "posix":  # Once the program is reaped, another may get its number.
+                watchdog.kill()
 
 
 def _kill(process: Popen[bytes]) -> None:

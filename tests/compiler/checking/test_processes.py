@@ -14,6 +14,7 @@ import onnxc
 from harness import parse
 from onnxc.checking.interpreters import RUNNERS
 from onnxc.cli import main
+from onnxc.running import processes
 
 MODEL = "(float[2] x) => (float[2] y) { y = Identity(x) }"
 COMMAND = "import sys, onnxc.cli; sys.exit(onnxc.cli.main(['m.onnx', *sys.argv[1:]]))"
@@ -108,3 +109,19 @@ def test_a_command_inherits_the_setting():
     write_runner('echo "error: telemetry is $ORT_DISABLE_TELEMETRY"; exit 1')
     outcome = onnxc.check("m.onnx", "m.onnx", check_with=RUNNER[1])
     assert f"telemetry is {os.environ['ORT_DISABLE_TELEMETRY']}" in str(outcome)
+
+
+@linux
+def test_an_interrupt_while_a_runner_starts_leaves_nothing_behind(monkeypatch):
+    def interrupted(words, **options):
+        process = subprocess.Popen(words, **options)
+        if "runner.sh" not in words:
+            return process
+        assert soon(lambda: Path("pid").exists() and Path("pid").read_text())
+        raise KeyboardInterrupt
+
+    write_runner("wait")
+    monkeypatch.setattr(processes, "Popen", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        processes.Processes().run(["sh", "runner.sh"])
+    assert soon(helper_has_ended)
