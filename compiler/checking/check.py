@@ -221,7 +221,7 @@ class _Checker:
         outcome = self.outcome
         show = partial(inner_values, (self.engine, self.output))
         judge = Judge(oracle, self.tolerance, self.precision, show)
-        table = [judge.errors(row, got) for row, got in zip(rows, found)]
+        table = judge.table(rows, found)
         if self.engine not in (onnxruntime, reference) and not _are_within(table):
             table = self._as_saturating(judge, rows, found) or table
         outcome.notes += [
@@ -264,7 +264,7 @@ class _Checker:
             if all(each.within for each in moves):
                 return None
             judge = Judge(oracle, self.tolerance, self.precision)
-            table = [judge.errors(row, got) for row, got in zip(theirs, found)]
+            table = judge.table(theirs, found)
         except RunError:
             return None
         if not _are_within(table):

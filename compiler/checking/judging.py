@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -83,13 +83,30 @@ class Judge:
         """And the most that it drifted on any. A true bias shows on the first sample already."""
         self._has_jumps = any(map(_can_jump, all_nodes(oracle.model.proto)))
 
+    def table(self, rows: list[Row], found: list[Values]) -> list[list[OutputError]]:
+        """What flips do to the source on the later samples speaks for the earlier ones too."""
+        table = [self.errors(row, got) for row, got in zip(rows, found)]
+        return [
+            self._as_usual(errors, got, want) or errors
+            for errors, (_, want), got in zip(table, rows, found)
+        ]
+
+    def _as_usual(
+        self, errors: Collection[OutputError], got: Values, want: Values
+    ) -> list[OutputError] | None:
+        if all(each.within or self._is_usual(each, got, want[each.name]) for each in errors):
+            return [
+                each if each.within else replace(each, within=True, detail="") for each in errors
+            ]
+        return None
+
     def errors(self, row: Row, got: Values) -> list[OutputError]:
         feed, want = row
         errors = {name: self._compare(name, got, right) for name, right in want.items()}
         if all(each.within for each in errors.values()) or self.tolerance[1] is not None:
             return list(errors.values())
-        if all(each.within or self._is_usual(each, got, want[n]) for n, each in errors.items()):
-            return [replace(each, within=True, detail="") for each in errors.values()]
+        if usual := self._as_usual(errors.values(), got, want):
+            return usual
         free = self.noise.results(feed)
         for name in filter(self.roundings.reach, want):
             moves = [compare(name, each[name], want[name], self.tolerance) for each in free]
@@ -115,7 +132,7 @@ class Judge:
         return list(errors.values())
 
     def _is_usual(self, error: OutputError, got: Values, right: Any) -> bool:
-        """Whether flips have moved the source's own output as far, on earlier samples."""
+        """Whether flips have moved the source's own output as far, on other samples."""
         samples, steps = self._moves[error.name], self._steps(error.name, got, right)
         if len(samples) < _POOLED_SAMPLES or (steps and steps.bias(self._drifts[error.name])):
             return False

@@ -36,7 +36,7 @@ class RoundingRuns:
     def results(self, feed: Feed) -> list[Values]:
         """With the last bits of the inputs, weights or scales changed, and with other kernels."""
         found = []
-        has_floats = any(map(_is_real, feed.values()))
+        has_floats = any(map(_has_fractions, feed.values()))
         for run in (*self._other_runners, *(() if has_floats else self._flipping_runners)):
             with suppress(RunError):
                 found.append(run(feed))
@@ -45,9 +45,7 @@ class RoundingRuns:
     def with_nudged_inputs(self, feed: Feed, nudges: Iterable[int]) -> Iterator[Values]:
         hints = self.oracle.hints.inputs  # Trees compare their inputs before anything is rounded.
         exact = {name for name, hint in hints.items() if hint.thresholds}
-        rounded = {
-            name: data for name, data in feed.items() if _is_real(data) and name not in exact
-        }
+        rounded = {n: data for n, data in feed.items() if _has_fractions(data) and n not in exact}
         for units in nudges if rounded else ():
             nudged = {name: self._nudged(data, units) for name, data in rounded.items()}
             with suppress(RunError):
@@ -72,7 +70,7 @@ class RoundingRuns:
 
     @cached_property
     def _flipping_runners(self) -> list[Runner]:
-        """Tokens have no last bit, so the flips of a quantized model must start at its weights."""
+        """Tokens and masks have no last bit, so a quantized model's flips start at its weights."""
         if any(self.roundings.reach(each.name) for each in self.model.proto.graph.output):
             with suppress(RunError):
                 edits = (partial(self._nudge_weights, units=units) for units in _NUDGES)
@@ -117,3 +115,7 @@ def _transform_doubles(model: ModelProto) -> None:
 
 def _is_real(data: Any) -> bool:
     return isinstance(data, np.ndarray) and data.dtype.kind == "f" and data.dtype.itemsize > 1
+
+
+def _has_fractions(data: Any) -> bool:
+    return _is_real(data) and bool((data != np.rint(data)).any())

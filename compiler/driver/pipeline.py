@@ -63,9 +63,10 @@ class Pass:
 
 
 def _prepare(context: Context) -> None:
-    if not context.module.inferred:
+    if not context.module.is_prepared:
         float16.check_options(context)
         quantizer.check_request(context)
+        context.module.is_prepared = True
     prepare_inputs(context)
 
 

@@ -317,6 +317,8 @@ class Module:
     malformed: set[Op] = field(default_factory=set)
     expanded: dict[Origin, DType] = field(default_factory=dict)
     """The source nodes that rules spelled out, each with the type of its first result."""
+    is_prepared: bool = False
+    """Whether the options have been held against it, before any pass took nodes away."""
     inferred: bool = False
     has_promises: bool = False
     is_cut: bool = False

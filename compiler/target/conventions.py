@@ -52,6 +52,11 @@ class Convention:
         """For activations whose grids are fixed."""
         return "pairs" in self.forms or "operators" in self.forms
 
+    def takes_activations(self, grid: Grid) -> bool:
+        has_its_type = self.activations is None or grid.dtype in self.activations
+        has_its_zero = grid.is_symmetric or "activations" not in self.symmetric
+        return self.has_integer_kernels and has_its_type and has_its_zero
+
 
 def _one_of(*words: str) -> Reader:
     def read(key: str, given: Any) -> str:

@@ -59,13 +59,15 @@ def conform(context: Context) -> None:
 
 
 def conform_formulas(context: Context) -> None:
-    """A rule may have built a weight, or handed one to a kind of layer that takes fewer scales."""
-    convention, floats = context.target.convention, FloatWeights()
+    """A rule may have built a weight, or handed one to a layer that does not take it."""
+    convention, floats, grids = context.target.convention, FloatWeights(), Grids()
 
     def visit(op: Op) -> Replacement | None:
         if op.kind != DQ or (weight := weight_of(op.results[0])) is None:
             return None
-        if _too_many_scales(convention, weight.grid, op.results[0]):
+        layers = (each for each in op.results[0].uses if each.kind in LAYERS)
+        is_stray = "weights" not in convention.forms and not all(map(grids.is_in_integers, layers))
+        if is_stray or _too_many_scales(convention, weight.grid, op.results[0]):
             return Replacement([], [floats.of(weight)])
         if op.attr("block_size") and not weight.grid.block:  # One block is one scale.
             return _restated(op, weight)
@@ -146,8 +148,7 @@ class _Conformer:
             return None
         is_symmetric = "activations" in convention.symmetric
         twins = [each for each in self._twins(grid) if each.is_symmetric or not is_symmetric]
-        is_taken = convention.activations is None or grid.dtype in convention.activations
-        if is_taken and (grid.is_symmetric or not is_symmetric):
+        if convention.takes_activations(grid):
             return None
         if not (self.target.has("Cast", grid.dtype) and convention.has_integer_kernels):
             return None

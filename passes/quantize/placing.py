@@ -149,6 +149,8 @@ class _Placer:
 
     def _legal_pair(self, op: Op, value: Value, grid: Grid) -> list[Op]:
         """Nothing if the target has no such pair, as for its rank. The move then runs on floats."""
+        if not self.convention.takes_activations(grid):  # It may be a weight's.
+            return []
         origin, pair = (value.op or op).origin, list[Op]()
         for kind, convert in ((Q, Expr.quantized), (DQ, Expr.dequantized)):
             convert(Expr(b := Builder(origin), value), grid)

@@ -123,9 +123,8 @@ def _rebatch(random, source, feed, options):
     if not {"Div", "Mod"} & set(operators(source)):  # Some integers kill the process there.
         outcome = onnxc.check(source, result, inputs=feed)
         assert outcome.status != "mismatch", outcome
-    order = random.sample(
-        [n % batch.rows for n in range(max(count, batch.rows))], k=max(count, batch.rows)
-    )
+    count = max(count, batch.rows + 1)
+    order = random.sample([n % batch.rows for n in range(count)], k=count)
     options["batch"] = size if isinstance(size, str) else len(order)
     for name in (
         feed.keys() & {each.name for each in result.model.graph.input} & batch.places.keys()

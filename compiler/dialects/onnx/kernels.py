@@ -7,16 +7,22 @@ from onnx import GraphProto, ModelProto
 
 from onnxc.dialects.onnx.opsets import release_of
 from onnxc.dialects.onnx.standard import node_of
+from onnxc.ir.dtypes import INT8, UINT8
 from onnxc.ir.graph import Op
 from onnxc.ir.protobuf.protos import write_tensor
 from onnxc.ir.tensors import Tensor
 
+_INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul")
+"""With factors of both signs, their sums saturate on some processors."""
+
 
 def computed(op: Op, opset: int) -> list[Tensor | None] | None:
-    """None if it has no kernel for them, or fails on them."""
+    """None if it has no exact kernel for them, or fails on them."""
     import onnxruntime
 
     assert op.schema
+    if op.kind in _INTEGER_PRODUCTS and {INT8, UINT8} <= {each.dtype for each in op.operands}:
+        return None
     names = [f"o{n}" if value else "" for n, value in enumerate(op.outputs)]
     graph = GraphProto(
         name="constant", node=[node_of(op)], output=[{"name": n} for n in names if n]

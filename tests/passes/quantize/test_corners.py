@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import onnxc
-from harness import check, needs_current_kernels, noise, operators, parse
+from harness import check, needs_current_kernels, noise, operators, parse, run_reference
 
 # ruff: noqa: E501
 
@@ -194,3 +194,27 @@ def test_a_table_of_one_block_is_gathered_as_one_of_one_scale():
         { t = DequantizeLinear<block_size = 4>(w, s)  y = Gather(t, i) }"""
     result = check(text, {"i": np.zeros((2, 3), np.int64)}, targets=[21], simplify=True)
     assert operators(result.model)[0] == "Gather"
+
+
+def test_folding_does_not_saturate_where_this_processor_would():
+    text = """(int32[1,1] x) => (int32[1,1] y) <uint8[1,2] a = {255, 255}, int8[2,1] b = {-128, -128}>
+        { p = MatMulInteger(a, b)  y = Add(p, x) }"""
+    model = onnxc.compile(parse(text), simplify=True).model
+    assert run_reference(model, {"x": np.zeros((1, 1), np.int32)})[0] == 2 * 255 * -128
+
+
+def test_no_pair_follows_a_table_where_the_target_has_none():
+    text = model(
+        "g = Gather(m, i)  d = DequantizeLinear(g, s, z)  y = Identity(d)",
+        "(uint8[1] j) => (float[1,2] y)",
+    )
+    text = text.replace("{ g =", "{ i = Cast<to = 7>(j)  g =")
+    result = check(text, {"j": [2]}, **wanting(forms=[]))
+    assert "QuantizeLinear" not in operators(result.model)
+
+
+def test_a_node_that_an_edit_removes_may_be_kept_in_floats_stage_by_stage():
+    module = onnxc.lift(parse(model(pair("a", "x") + "d = Dropout(a) " + pair("y", "d"))))
+    for name in ("training-mode", "type-inference"):
+        onnxc.run_pass(module, name, inference=True, keep_float="d")
+    assert "Dropout" not in str(module)
