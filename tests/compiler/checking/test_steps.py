@@ -8,6 +8,8 @@ from onnx import numpy_helper
 
 import onnxc
 from harness import noise, parse, run, run_reference
+from onnxc.checking.oracle import Oracle
+from onnxc.checking.rounding_error import RoundingRuns
 from onnxc.running.engines import onnxruntime
 from onnxc.running.models import ModelFile
 
@@ -82,6 +84,15 @@ def test_a_cascade_of_flips_passes_with_a_warning():
     outcome = on(lambda x: run(model, {"v0": np.nextafter(x, 1)}))
     assert outcome.passed and "little could have failed" in outcome.warnings[0]
     assert not on(lambda x: [-run(model, {"v0": x})[0]]).passed
+
+
+def test_flips_are_measured_where_the_only_floats_given_are_a_mask(tmp_path):
+    text = "(float[64] mask) => (float[64] y) <float s = {0.01}> { m = Mul(mask, b)  q = QuantizeLinear(m, s)  y = DequantizeLinear(q, s) }"
+    ties = (np.arange(64, dtype="f") + 0.5) * np.float32(0.01)
+    (model := parse(text)).graph.initializer.append(numpy_helper.from_array(ties, "b"))
+    runs = RoundingRuns(Oracle(onnxruntime, ModelFile.of(model, tmp_path), []), "float32")
+    results = [each["y"].tobytes() for each in runs.results({"mask": np.ones(64, "f")})]
+    assert len(set(results)) >= 8
 
 
 def test_the_report_has_the_steps(tmp_path):
