@@ -286,7 +286,7 @@ class _Comparison:
         try:
             fixed = onnxc.compile(self.source, dims=dims, without=domains).model
             onnx.checker.check_model(fixed, full_check=True)
-            _assert_batches_agree(fixed)
+            _assert_axes_agree(fixed)
             theirs = run(fixed, feed) if domains else run_reference(fixed, feed)
             if domains:  # They fail if an input has another size than the attributes say.
                 run(onnxc.compile(self.source, without=domains).model, feed)
@@ -330,13 +330,16 @@ class _Comparison:
         return front.dtype == want.dtype and agrees(front, want, value.exact, self.least)
 
 
-def _assert_batches_agree(model):
-    """GatherND's specification demands it, but neither the checker nor any runtime looks."""
+def _assert_axes_agree(model):
+    """The specification demands it, but neither the checker nor onnxruntime looks."""
     module = onnxc.lift(model)
     onnxc.run_pass(module, "type-inference")
     for op in module.graph.walk():
         if op.kind == "GatherND":
             assert len({each.shape[: op.attr("batch_dims") or 0] for each in op.operands}) == 1
+        if op.kind == "Attention":
+            queries, keys, values = (each.shape for each in op.operands[:3])
+            assert queries[0] == keys[0] and keys[:-1] == values[:-1]
 
 
 def _is_same(data, original):
