@@ -114,7 +114,8 @@ def scaled_product(op: Match, b: Builder) -> Expr:
     product = Match(sums.producer("ConvInteger MatMulInteger"), b, op.attempt)
     x, w, x_zero, w_zero = [*product.operands, None, None][:4]
     x, w, b.origin = present(x), present(w), product.raw.origin
-    x_scale, w_scale = _factors(scale, x)
+    is_pinned = x.is_const and w.is_const  # Its quantizer has been folded.
+    x_scale, w_scale = (b.constant(1.0), scale) if is_pinned else _factors(scale, x)
     require(op.dtype is FLOAT and scale.rank <= sums.rank)
     channel = 1 if product.kind == "ConvInteger" else sums.rank - 1
     lengths = [1] * (sums.rank - w_scale.rank) + w_scale.lengths

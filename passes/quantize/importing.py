@@ -67,7 +67,7 @@ def _absorb(context: Context, is_edited: bool) -> None:
 
     def selects(op: Op) -> bool:
         if op.kind == "Mul":
-            return is_edited or not target.runs_dynamic_ranges
+            return is_edited or not target.runs_dynamic_ranges or _scales_a_static_product(op)
         if op.kind == DQ and (gather := op.operands[0].op) and _is_a_lookup(gather):
             return is_edited or not (target.has(DQ) and target.accepts(gather))
         if op.kind in (Q, DQ) or op.kind in REARRANGING or _IS_OPERATOR_FORM.search(op.kind):
@@ -79,3 +79,8 @@ def _absorb(context: Context, is_edited: bool) -> None:
 
 def _is_a_lookup(op: Op) -> bool:
     return op.kind == "Gather" and op.operands[0].const is not None
+
+
+def _scales_a_static_product(op: Op) -> bool:
+    makers = (v.before(("Add", "Cast", "ConvInteger", "MatMulInteger")).op for v in op.operands)
+    return any(each and each.kind == Q for each in makers)

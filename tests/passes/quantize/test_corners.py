@@ -218,3 +218,24 @@ def test_a_node_that_an_edit_removes_may_be_kept_in_floats_stage_by_stage():
     for name in ("training-mode", "type-inference"):
         onnxc.run_pass(module, name, inference=True, keep_float="d")
     assert "Dropout" not in str(module)
+
+
+STATIC_PRODUCT = model(
+    "q = QuantizeLinear(x, s, z)  p = MatMulInteger(q, m, z, z)  f = Cast<to = 1>(p)  y = Mul(f, t)"
+)
+
+
+def test_a_product_on_a_fixed_grid_is_no_dynamic_form():
+    result = check(STATIC_PRODUCT, X, **wanting(forms=["dynamic"]) | {"atol": 1e-3})
+    assert not {"QuantizeLinear", "MatMulInteger"} & set(operators(result.model))
+
+
+def test_a_product_of_pinned_inputs_is_dequantized_too():
+    source = parse(
+        STATIC_PRODUCT.replace("(q, m, z, z)", "(q, n, z)").replace(
+            "<float s", "<int8[4,1] n = {127, 127, -3, 9}, float s"
+        )
+    )
+    result = onnxc.compile(source, dequantize=True, input_values=X).model
+    assert "MatMulInteger" not in operators(result)
+    np.testing.assert_allclose(run_reference(result, {})[0], run_reference(source, X)[0], 1e-5)
