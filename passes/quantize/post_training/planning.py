@@ -132,7 +132,7 @@ class Recipe:
     def _levels(
         self, kernel: Kernel, precision: Precision, weights: Array, bias: Array, before: Rounding
     ) -> Levels:
-        dtype, most = self.scheme.storage(kernel.kind, precision)
+        dtype, most = self.scheme.storage(precision)
         if precision.bits < 8:
             channels = self.seen.channels[kernel.op.operands[0]]
             is_known = channels.axis and channels.is_quantizable
@@ -153,7 +153,7 @@ class Recipe:
         return np.asarray(rounding.errors(channels.rows, grid).mean(0))
 
     def _stored(self, kernel: Kernel, precision: Precision, levels: Levels, steps: Array) -> Weight:
-        dtype, _ = self.scheme.storage(kernel.kind, precision)
+        dtype, _ = self.scheme.storage(precision)
         if levels.block:
             zero = (dtype.limits[0] - levels.low[0]).astype(np.int32)
             grid = Grid(dtype, levels.scale[0], zero, 0, levels.block)
@@ -169,7 +169,7 @@ class Recipe:
 
 def _table(table: Tensor, scheme: Scheme) -> Weight:
     """Each row has a scale."""
-    dtype, most = scheme.storage("Gather", Precision(None))
+    dtype, most = scheme.storage(Precision(None))
     columns, middle = table.array().T[None], 0 if dtype.is_signed_integer else most + 1
     levels = for_columns(columns, most)
     data = np.ascontiguousarray(levels.nearest(columns)[0].T + middle, dtype.numpy)

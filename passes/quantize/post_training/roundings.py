@@ -78,9 +78,7 @@ class Quantizers:
         if not self._equalizes or (prices := self._prices(site)) == Prices():
             return plain
         kernels = [each.kernel for each in readers if each.kernel]
-        weights = [
-            Reader.of(k.weights(), scheme.storage(k.kind, scheme.ladder[0])[1]) for k in kernels
-        ]
+        weights = [Reader.of(k.weights(), scheme.storage(scheme.ladder[0])[1]) for k in kernels]
         return equalize(
             plain, channels, weights, prices, limits, dtype, scheme.is_symmetric("activations")
         )

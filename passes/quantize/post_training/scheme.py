@@ -103,7 +103,7 @@ class Scheme:
             rounding.low, rounding.high, dtype, self.is_symmetric("activations")
         )
 
-    def storage(self, kind: str, precision: Precision) -> tuple[DType, int]:
+    def storage(self, precision: Precision) -> tuple[DType, int]:
         """The type of a layer's weights, and their largest number of steps."""
         dtype = _weight_type(self.target, precision.bits)
         assert dtype
@@ -111,8 +111,8 @@ class Scheme:
         saturates = self.is_onnxruntime or self.target.convention.saturates
         if not (is_on_bytes and dtype is INT8 and saturates):
             return dtype, 2 ** (dtype.bits - 1) - 1
-        # onnxruntime's fastest convolutions are for signed weights. Its products take either.
-        is_free = self.is_onnxruntime and (self.is_thorough or kind != "Conv")
+        # Unsigned weights keep all eight bits, but VNNI has no product for them.
+        is_free = self.is_onnxruntime and self.is_thorough
         may_be_unsigned = self.target.convention.weights is None and not self.is_symmetric(
             "weights"
         )
