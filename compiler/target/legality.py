@@ -137,10 +137,14 @@ class Target:
         return dtype is None or TensorType(dtype).key in self.allowed(schema, data)
 
     @cached_property
+    def narrowed_types(self) -> set[DType]:
+        """A consumer takes these, but computes them in 32 bits."""
+        return {dtype for each in self.consumers for dtype in each.table.dtypes("narrowed_types")}
+
+    @cached_property
     def _rounded_types(self) -> set[DType]:
-        """A consumer takes these floats but drops their digits, so no formula gains by them."""
-        narrowed = (each.table.dtypes("narrowed_types") for each in self.consumers)
-        return {dtype for each in narrowed for dtype in each if dtype.is_float}
+        """No formula gains by floats whose digits are dropped."""
+        return {dtype for dtype in self.narrowed_types if dtype.is_float}
 
     def holds(self, type: Type) -> bool:
         """Whether a value of this type can exist at the target at all."""

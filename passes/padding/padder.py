@@ -152,8 +152,8 @@ class Padder(LengthBuilder):
         if x.dtype.is_float:
             limit = sign * math.inf
         else:
-            narrowed = (t for c in self.target.consumers for t in c.table.dtypes("narrowed_types"))
-            is_narrowed = x.dtype is INT64 and INT64 in {*self.target.without_types, *narrowed}
+            narrowed = {*self.target.without_types, *self.target.narrowed_types}
+            is_narrowed = x.dtype is INT64 and INT64 in narrowed
             limit = (INT32 if is_narrowed else x.dtype).limits[sign > 0]
         if any(self.may(x.dim(axis) == 0) for axis in axes):
             return limit

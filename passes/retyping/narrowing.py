@@ -37,9 +37,7 @@ _CANCELLING = traits.COMPARISONS | {"Add", "Mod", "Sub", "Sum"}
 def refuse_what_may_not_fit(context: Context) -> None:
     """The types are those that are removed, and those that a consumer narrows by itself."""
     target = context.target
-    silent = stand_ins(
-        {t for each in target.consumers for t in each.table.dtypes("narrowed_types")}
-    )
+    silent = stand_ins(target.narrowed_types)
     mapping = silent | dict(Removal.of(target.without_types).mapping)
     pairs = ((old, silent.get(new, new)) for old, new in mapping.items())
     if narrower := {old: new for old, new in pairs if not new.holds(old)}:

@@ -16,6 +16,7 @@ from graphs import Graph, Unfit, Value, code, require
 from growing import NEWEST, RECIPES, families
 from harness import assert_legal, codes, nodes, run, run_reference, session
 from idioms import add_idiom
+from onnxc.ir.dtypes import INT64
 from onnxc.ir.padding import Padding
 from onnxc.running.engines import fitted
 from recipes.standard import ordered
@@ -270,10 +271,18 @@ class _Comparison:
             if wrong and number and self._is_disputed(lengths, feed, want):
                 self.describe("disputed")
                 continue
+            if wrong and self._is_cut_by_the_toolchain(feed):
+                return "unfit"
             if wrong:
                 self.describe(lengths, feed)
             assert not wrong, f"at {[lengths[n] for n in self.options['padded_dims']]}: {wrong[0]}"
         return "agreed"
+
+    def _is_cut_by_the_toolchain(self, feed):
+        """One that computes int64 in 32 bits cannot be given a larger number."""
+        is_narrowed = INT64 in self.result.compilation.target.narrowed_types
+        integers = (each for each in feed.values() if each.dtype == np.int64)
+        return is_narrowed and not all(_is_same(each.astype(np.int32), each) for each in integers)
 
     def _is_disputed(self, lengths, feed, want):
         """The graph was drawn for other lengths, and onnxruntime runs much that is not valid.
