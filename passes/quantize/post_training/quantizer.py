@@ -42,7 +42,7 @@ from onnxc.support.options import listed
 
 LEAST_SAMPLES = 4
 _MOST_HELD_OUT = 32
-_SENSITIVITY_WORK, _PLOT_WORK = 2e11, 6e10
+_SENSITIVITY_WORK, _PLOT_WORK = 8e11, 6e10
 """The multiply-adds that finding the sensitive layers may take, and that if it decides nothing."""
 _TRIAL_WORK, _LEAST_TRIED = 3e10, 4
 """A large model tries each method on only some of the held-out samples."""
@@ -160,9 +160,9 @@ def _best_methods(context: Context, plan: Recipe, trials: Trials) -> tuple[Recip
                 plan, best = other, noise
             if method == EQUALIZATION and _is_mostly_lost(context, plan.scheme, best):
                 other = plan.using(plan.methods | {EQUALIZATION, FLOATS_BETWEEN})
-                if (
-                    noise := trials.measure(other, choice, samples)
-                ).merit > best.merit + _WORTH_FLOATS:
+                noise = trials.measure(other, choice, samples)
+                gives_up_followers = plan.scheme.placement != "inputs"
+                if noise.merit > best.merit + _WORTH_FLOATS * gives_up_followers:
                     plan, best = other, noise
         return plan, Assessment(
             choice, best if samples == trials.samples else trials.measure(plan, choice)

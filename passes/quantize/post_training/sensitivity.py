@@ -12,7 +12,7 @@ from onnxc.passes.quantize.post_training.trials import Trials
 from onnxc.passes.quantize.post_training.writing import Choice
 from onnxc.support.progress import Progress
 
-_MOST_SAMPLES = 4
+_MOST_SAMPLES = 8
 
 
 def sensitivities(
