@@ -117,7 +117,7 @@ class Recorded:
         return any(e.whole for e in self._entries_on(kind)) or any(map(self.is_documented, bans))
 
     def is_erratic(self, limit: Constraint) -> bool:
-        """Whether its reproducer passes in some runs, as where memory is left unwritten."""
+        """Whether its reproducer passes on some processors, or in some runs."""
         return self.entries.get(name_of(limit), Entry()).sometimes
 
     def is_documented(self, limit: Constraint) -> bool:

@@ -97,6 +97,14 @@ def no_nan_after_such_samples(op: Match, b: Builder) -> Expr:
     return op.excused("nan")
 
 
+@works_around("nan", kinds="Greater GreaterOrEqual", priority=FIRST)
+def smaller_side_first(op: Match, b: Builder) -> Expr:
+    """A kernel that takes `x > y` for `not x <= y` may well have a Less that is right."""
+    other = op.kind.replace("Greater", "Less")
+    require(op.target.has(other))
+    return b.op(other, *op.inputs[::-1])
+
+
 @works_around("large-integers")
 def small_enough_for_floats(op: Match, b: Builder) -> Expr:
     op.needs(EXACT_IN_FLOATS, *(x for x in op.inputs if not x.range.is_size))

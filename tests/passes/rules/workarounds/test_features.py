@@ -17,6 +17,8 @@ CONSTANTS = """int64[2] i = {-1,2}, float[1] c = {7}, float[0] none = {}, float[
     ("feature", "rule", "given", "result", "node", "x"),
     [
         ("nan", "values.nan_passed_by", "float", "float[N]", "Erf(x)", FLOATS),
+        ("nan", "values.smaller_side_first", "float", "bool[N]", "Greater(x, c)", FLOATS),
+        ("nan", "values.smaller_side_first", "float", "bool[N]", "GreaterOrEqual(c, x)", FLOATS),
         ("infinity", "values.infinities_passed_by", "float", "float[N]", "Sqrt(x)", FLOATS),
         ("empty-tensors", "values.without_empty_tensors", "float", "float[2]", "Concat<axis=0>(none, x)", [1, 2]),
         ("empty-tensors", "values.without_empty_tensors", "float", "float[1]", "ReduceProd(x)", []),
