@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -92,10 +92,23 @@ class Options:
         return [*paths, *(each for path in paths for each in path.rglob("*"))]
 
     @property
+    def restores_floats(self) -> bool:
+        """Whether a quantized source loses all of its roundings."""
+        return bool(self.dequantize or self.quantize)
+
+    @property
     def removes_roundings(self) -> bool:
-        """Whether a quantized source loses some or all of its roundings."""
-        keeps_floats = not self.float16 and listed(self.keep_float)
-        return bool(self.dequantize or self.quantize or keeps_floats)
+        """Or some of them."""
+        return self.restores_floats or bool(self.unrounded)
+
+    @property
+    def unrounded(self) -> list[str]:
+        """The operators and nodes that `keep_float` takes out of a source's quantization."""
+        return [] if self.float16 or self.quantize else listed(self.keep_float)
+
+    def unrounds(self, names: Collection[str]) -> bool:
+        """Whether a quantized node of these names is to compute in floats."""
+        return self.restores_floats or any(each in names for each in self.unrounded)
 
     @property
     def pads(self) -> bool:

@@ -137,7 +137,7 @@ def _floored_bias(op: Match, steps: Expr, levels: Expr, w_scale: Expr) -> Expr:
     require(bias.is_const and bias.shape == whole.shape and x.rank <= op.result.rank)
     require(w_scale.is_single and np.array_equal(factor.data("a scale"), w_scale.data("a scale")))
     bias = bias.reshape(*steps.lengths)
-    if (options := op.attempt.context.options).dequantize or options.quantize:
+    if op.options.restores_floats:
         return bias
     if op.target.computes_in_halves:  # Their sums are coarser than such a step.
         return bias

@@ -9,6 +9,7 @@ from onnxc.dialects.onnx.opsets import release_of
 from onnxc.dialects.onnx.quantized import DQ, REARRANGING, Q
 from onnxc.ir.graph import Op
 from onnxc.ir.rewriter import remove_dead_code
+from onnxc.passes.conversion.driver import convert
 from onnxc.passes.quantize.conforming import conform, drop_repeated_pairs
 from onnxc.passes.quantize.restoring import dequantize, keep_float
 from onnxc.passes.rewriting.builder import PINNED_OPSET
@@ -18,24 +19,24 @@ from onnxc.passes.rewriting.greedy import apply_greedily
 from onnxc.passes.rewriting.integer_share import integer_share
 from onnxc.passes.type_inference import infer_module
 from onnxc.support.diagnostics import OptionError
-from onnxc.support.options import listed
 from onnxc.target.consumer import Consumer
 from onnxc.target.legality import Target
 
 _TWO_BITS_SINCE = 25
 _IS_OPERATOR_FORM = re.compile(r"QLinear|QGemm|Nhwc|uantizeLinear")
+_FUSED_LAYERS = frozenset(("com.microsoft.QAttention", "com.microsoft.QEmbedLayerNormalization"))
+"""Their levels show only in their formulas."""
 
 
 def import_quantization(context: Context) -> None:
     """Where neither the target nor the user asks for anything, the model stays as it is."""
     module, options, target = context.module, context.options, context.target
-    kept = [] if options.float16 or options.quantize else listed(options.keep_float)
+    kept = options.unrounded
     context.source_share = integer_share(module.graph)
     if context.source_share is None:
         if kept:
             raise OptionError("--keep-float needs --float16, --quantize, or a quantized model")
         return
-    is_undone = options.dequantize or bool(options.quantize)
     is_edited = options.removes_roundings
     if module.malformed or not (is_edited or target.convention.stated or not target.has_pairs):
         return
@@ -44,7 +45,7 @@ def import_quantization(context: Context) -> None:
     if is_edited or target.convention.stated:
         _absorb(context, is_edited)
         drop_repeated_pairs(context)
-    if is_undone:
+    if options.restores_floats:
         dequantize(module)
     elif kept:
         keep_float(module, kept)
@@ -74,6 +75,12 @@ def _absorb(context: Context, is_edited: bool) -> None:
             return True
         return is_edited or not target.accepts(op)
 
+    def is_opened(op: Op) -> bool:
+        return op.kind in _FUSED_LAYERS and context.options.unrounds(op.names)
+
+    if any(map(is_opened, context.module.graph.walk())):
+        lacking = replace(anything, without=_FUSED_LAYERS)
+        convert(replace(context, target=lacking), is_opened, final=False)
     apply_greedily(replace(context, target=anything), context.registry.absorbing, selects)
 
 

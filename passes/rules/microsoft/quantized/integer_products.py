@@ -5,6 +5,8 @@ from __future__ import annotations
 from onnxc.ir.dtypes import FLOAT
 from onnxc.passes.rewriting import Builder, Expr, Match, decomposes, require
 
+_UNROUNDED = "its input and its state are no longer rounded to 8 bits"
+
 
 def _plain(parameter: Expr) -> Expr:
     """A list of one is for all elements, and must add no axis."""
@@ -69,7 +71,8 @@ def integer_gemm(op: Match, b: Builder) -> Expr:
 @decomposes("com.microsoft.DynamicQuantizeLSTM")
 def lstm_on_dequantized_weights(op: Match, b: Builder) -> list[Expr]:
     """Its weights have their last two axes swapped, and a scale for each direction or gate."""
-    op.approximate("float-activations", "its input and its state are no longer rounded to 8 bits")
+    if not op.options.unrounds(op.raw.names):
+        op.approximate("float-activations", _UNROUNDED)
 
     def weights(levels: Expr, scale: Expr, zero: Expr) -> Expr:
         if scale.rank == zero.rank == 1:
