@@ -312,3 +312,13 @@ def constant_attention(op: Op) -> bool:
     if scores is None or scores.kind != "MatMul":
         return False
     return bool(scores.operands[0].const or op.operands[1].const)
+
+
+@feature(
+    "(float[2] x) => (float[2] y) <float c = {1}> { a = Abs(x)  s = Add(a, c)  y = Div(x, s) }"
+)
+def softsigns(op: Op) -> bool:
+    """A Div ends a spelled-out Softsign."""
+    total = op.operands[1].op if op.kind == "Div" else None
+    terms = (each.op for each in total.operands) if total and total.kind == "Add" else ()
+    return any(each and each.kind == "Abs" and each.operands[0] is op.operands[0] for each in terms)

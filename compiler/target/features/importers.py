@@ -27,6 +27,14 @@ def open_ends(op: Op) -> bool:
     return not all(0 <= start <= end <= shape[axis] for start, end, axis in cuts)
 
 
+@feature("(float[4] x) => (float[3] y) { y = Slice<starts=[0], ends=[-1]>(x) }", opset=9)
+def dropped_tails(op: Op) -> bool:
+    """A Slice of a vector starts at 0, and counts its end from the back."""
+    if op.kind != "Slice" or len(op.operands[0].shape or ()) != 1:
+        return False
+    return any(start == 0 > end for start, end in zip(list_of(op, "starts"), list_of(op, "ends")))
+
+
 @feature("(float[3,3] x) => (float[2,2] y) { y = Slice<starts=[0,1], ends=[2,3]>(x) }", opset=9)
 def several_cuts(op: Op) -> bool:
     """A Slice cuts several axes."""
@@ -164,9 +172,11 @@ def negative_bases(op: Op) -> bool:
     "(float[1,1,4,4] x, float[1,1,1,1] w) => (float[1,1,2,2] y) { y = Conv<strides=[3,3]>(x, w) }"
 )
 def strided_planes(op: Op) -> bool:
-    """A one-channel Conv has a stride above 2."""
-    weight = op.operands[1].static_shape if op.kind == "Conv" else None
-    return bool(weight and weight[:2] == (1, 1) and max(op.attr("strides") or (1,)) > 2)
+    """A one-channel Conv has a stride above 2, or both strides and dilations."""
+    if op.kind != "Conv" or (op.operands[1].static_shape or ())[:2] != (1, 1):
+        return False
+    stride, dilation = (max(op.attr(name) or (1,)) for name in ("strides", "dilations"))
+    return stride > 2 or min(stride, dilation) > 1
 
 
 @feature(
@@ -183,6 +193,9 @@ def unusual_sampling(op: Op) -> bool:
     grid = op.attr("coordinate_transformation_mode")
     if op.attr("mode") == "nearest":
         return (grid, op.attr("nearest_mode")) != ("asymmetric", "floor")
+    lengths = zip(sizes, op.results[0].shape or ())
+    if grid == "pytorch_half_pixel" and any(old > new == 1 for old, new in lengths):
+        return True  # ONNX then takes the first element, and PyTorch the middle.
     is_usual = op.attr("mode") == "linear" and not op.attr("antialias")
     return not (is_usual and grid in ("align_corners", "half_pixel", "pytorch_half_pixel"))
 

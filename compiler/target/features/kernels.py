@@ -18,6 +18,8 @@ VANISHING_EXPONENT = -50
 """Its exponential is far below the smallest half, and far above the smallest float."""
 LARGEST_EXPONENT = 80
 """Its exponential is still a float, and so large that adding 1 changes nothing."""
+_SAFE_EXPONENT = 14
+"""Below it, every float type holds the reciprocal of a power of two."""
 
 
 def list_of(op: Op, name: str) -> list[int]:
@@ -472,3 +474,32 @@ def ranked_scalar_first(op: Op) -> bool:
     if shape is None or len(shape) < 3 or set(shape) != {1} or op.results[0].shape == shape:
         return False
     return any(len(x.shape or ()) == len(shape) for x in op.operands[1:])
+
+
+@feature("(float[2,1,3] x) => (float[2,1,3] y) { y = LogSoftmax<axis=1>(x) }")
+def single_classes(op: Op) -> bool:
+    """A Softmax or a LogSoftmax runs along an axis of length 1."""
+    shape = op.operands[0].shape if op.kind.endswith("Softmax") else None
+    return bool(shape and any(shape[axis] == 1 for axis in axes_of(op) or (-1,)))
+
+
+@feature("(float[4] x) => (float[4] y) <float c = {2}> { y = Div(x, c) }", x=[1, 3, 5, 7])
+def binary_divisors(op: Op) -> bool:
+    """A Div of floats is by a power of two, so its quotient is exact and may be a tie."""
+    divisor = op.operands[1].const if op.kind == "Div" and op.results[0].dtype.is_float else None
+    if divisor is None or divisor.size != 1:
+        return False
+    fraction, exponent = math.frexp(divisor.array().item())
+    return abs(fraction) == 0.5 and abs(exponent) < _SAFE_EXPONENT
+
+
+@feature(
+    """(uint8[4] x) => (int64[3] y) <int64[1] k = {3}> { c = Cast<to=6>(x)  v, y = TopK(c, k) }""",
+    x=[1, 1, 0, 1],
+)
+def tied_integers(op: Op) -> bool:
+    """A TopK gives the places of integers, many of which are usually equal."""
+    if op.kind != "TopK" or not op.results[1].uses:
+        return False
+    x = op.operands[0]
+    return x.dtype.is_integer or x.before(("Cast",)).dtype.is_integral

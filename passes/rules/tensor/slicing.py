@@ -67,7 +67,7 @@ def open_ends_in_the_right_direction(op: Match, b: Builder) -> Expr:
     return op.again(x, starts, b.constant(listed, ends.dtype), axes, steps)
 
 
-@works_around("open-ends", "several-cuts", kinds="Slice")
+@works_around("dropped-tails", "open-ends", "several-cuts", kinds="Slice")
 def one_exact_cut_at_a_time(op: Match, b: Builder) -> Expr:
     x = op.inputs[0]
     for axis, places in slices_of(op.raw).items():

@@ -64,6 +64,12 @@ def least_of_the_negatives(op: Match, b: Builder) -> Expr:
     return -b.Min(*(-x for x in op.inputs))
 
 
+@works_around("softsigns", kinds="Div")
+def times_the_reciprocal(op: Match, b: Builder) -> Expr:
+    require(op.dtype.is_float)
+    return op.inputs[0] * b.Reciprocal(op.inputs[1])
+
+
 @works_around("large-quotients", kinds="Div")
 def by_a_computed_divisor(op: Match, b: Builder) -> Expr:
     x, divisor = op.inputs

@@ -9,8 +9,8 @@ import numpy as np
 
 from onnxc.dialects.onnx.evaluation import folded
 from onnxc.dialects.onnx.traits import ELEMENTWISE, REDUCTIONS
-from onnxc.ir.dtypes import STRING, DType
-from onnxc.ir.ranges import FINITE, NOT_NAN
+from onnxc.ir.dtypes import FLOAT, FLOAT16, STRING, DType
+from onnxc.ir.ranges import FINITE, NOT_NAN, Range
 from onnxc.passes.formulas.axes import reduced_axes
 from onnxc.passes.formulas.special_values import is_ordered
 from onnxc.passes.rewriting import FIRST, LAST, Builder, Expr, Match, present, require, works_around
@@ -103,6 +103,25 @@ def smaller_side_first(op: Match, b: Builder) -> Expr:
     other = op.kind.replace("Greater", "Less")
     require(op.target.has(other))
     return b.op(other, *op.inputs[::-1])
+
+
+@works_around("binary-divisors", kinds="Div")
+def times_the_exact_reciprocal(op: Match, b: Builder) -> Expr:
+    x, divisor = op.inputs
+    return x * b.constant(1 / divisor.data("its divisor"), op.dtype)
+
+
+@works_around("tied-integers", kinds="TopK", priority=FIRST)
+def ties_broken_by_place(op: Match, b: Builder) -> list[Expr]:
+    """The place goes into the low digits of a float, so that no two keys are equal."""
+    x, axis = op.inputs[0], op.inputs[0].axis(op.attrs["axis"])
+    count, digits = x.length(axis), (FLOAT16 if op.target.computes_in_halves else FLOAT).digits
+    most = 2**digits // max(count, 1) - 1
+    fits = Range(-most, most)
+    require(op.attempt.context.proves(lambda by: by.range_of(x.value) <= fits, op.note))
+    places = b.iota(count).cast(FLOAT).along(axis, x.rank)
+    keys = x.cast(FLOAT) * count + (-places if op.attrs.get("largest", 1) else places)
+    return [op.again_multi(2, each, *op.operands[1:])[n] for n, each in enumerate((x, keys))]
 
 
 @works_around("large-integers")

@@ -10,7 +10,7 @@ from harness import FLOATS, MAX, MIN, check, noise, run, run_reference
 # ruff: noqa: E501
 
 CONSTANTS = """int64[2] i = {-1,2}, float[1] c = {7}, float[0] none = {}, float[1,1,2] w = {1,-2},
-    int64[2] wide = {40,40}, float[2,1] column = {1,2}"""
+    int64[2] wide = {40,40}, float[2,1] column = {1,2}, float quarter = {-0.25}"""
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,7 @@ CONSTANTS = """int64[2] i = {-1,2}, float[1] c = {7}, float[0] none = {}, float[
         ("to-bool", "casts.not_zero", "float", "bool[N]", "Cast<to=9>(x)", FLOATS),
         ("truncation", "casts.cut_off_first", "float", "int32[N]", "Cast<to=6>(x)", [-2.5, -0.5, 0.5, 7]),
         ("wrapping", "casts.wrapped_first", "int64", "int8[N]", "Cast<to=3>(x)", [MIN, -129, 127, 128, MAX]),
+        ("binary-divisors", "values.times_the_exact_reciprocal", "float", "float[N]", "Div(x, quarter)", FLOATS),
         ("all-axes", "parameters.every_axis_by_name", "float", "float[1]", "ReduceMax(x)", [1, 2]),
         ("negative-indices", "parameters.indices_from_the_front", "float", "float[2]", "Gather(x, i)", [1, 2, 3]),
         ("negative-pads", "parameters.cropped_first", "float", "float[M]", 'Pad<mode="edge">(x, i)', [1, 2, 3]),
@@ -126,3 +127,14 @@ def test_a_pool_over_a_narrow_image_is_padded_beforehand(target, kind):
     options = {"target_file": target('avoid = ["narrow-images"]'), "targets": [17], "rtol": 1e-6}
     graph = check(text, {"x": noise(1, 2, 2, 1)}, **options).model.graph
     assert not any(any(a.ints) for node in graph.node for a in node.attribute if a.name == "pads")
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_equal_integers_get_keys_that_differ(target, largest):
+    text = f"""(int32[4,2] x) => (int32[3,2] v, int64[3,2] i) <int64[1] k = {{3}}>
+        {{ v, i = TopK<axis=0, largest={largest}>(x, k) }}"""
+    feed = {"x": [[1, -9], [1, 9], [0, -9], [1, 9]]}
+    options = {"target_file": target('avoid = ["tied-integers"]')}
+    rule, ranges = "values.ties_broken_by_place", {"x": (-9, 9)}
+    check(text, feed, targets=[13], rule=rule, input_ranges=ranges, **options)
+    check(text, {"x": [[2**30, 0], [2**30 + 1, 0], [2**30, 0], [0, 1]]}, targets=[13], **options)
