@@ -322,3 +322,17 @@ def softsigns(op: Op) -> bool:
     total = op.operands[1].op if op.kind == "Div" else None
     terms = (each.op for each in total.operands) if total and total.kind == "Add" else ()
     return any(each and each.kind == "Abs" and each.operands[0] is op.operands[0] for each in terms)
+
+
+@feature(
+    """(float[3,2] x) => (float[3,2] y)
+    <int64 i = {0}, int64 j = {1}, int64 k = {2}, int64[1] u = {0}> {
+    p = Gather(x, i)  q = Gather(x, j)  r = Gather(x, k)
+    a = Add(p, r)  b = Add(a, q)  c = Add(b, r)
+    d = Unsqueeze(a, u)  e = Unsqueeze(b, u)  f = Unsqueeze(c, u)  y = Concat<axis=0>(d, e, f) }"""
+)
+def running_sums(op: Op) -> bool:
+    """A Concat stacks over two parts that are all sums, and one adds to another."""
+    parts = [each.before(("Unsqueeze",)) for each in op.operands] if op.kind == "Concat" else []
+    sums = [v.op for v in parts if v.op and v.op.kind == "Add" and v not in op.operands]
+    return len(sums) == len(parts) > 2 and any(v in parts for each in sums for v in each.operands)

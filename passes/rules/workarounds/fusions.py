@@ -64,6 +64,12 @@ def least_of_the_negatives(op: Match, b: Builder) -> Expr:
     return -b.Min(*(-x for x in op.inputs))
 
 
+@works_around("running-sums", kinds="Concat")
+def each_sum_copied(op: Match, b: Builder) -> Expr:
+    sums = (Expr(b, x.value.before(("Unsqueeze",))) for x in op.inputs)
+    return op.again(*(with_itself(total).reshape(*x.dims) for total, x in zip(sums, op.inputs)))
+
+
 @works_around("softsigns", kinds="Div")
 def times_the_reciprocal(op: Match, b: Builder) -> Expr:
     require(op.dtype.is_float)
