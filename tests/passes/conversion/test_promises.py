@@ -160,3 +160,10 @@ def test_samples_let_an_operator_stay_that_gets_special_values_wrong(feature, ru
     table = {"allowed": [], "operators": {"Sin": {"avoid": [feature]}}}
     assert "not proved or promised" in refusal(text, 13, target_file=table)
     check(text, {"x": x}, targets=[13], rule=rule, target_file=table, inputs={"x": x})
+
+
+def test_the_least_integer_has_no_absolute_value_in_32_bits():
+    text = "(int64[2] x) => (int64[2] y) { y = Abs(x) }"
+    assert "may not fit int32" in refusal(text, 13, without_types="int64")
+    model = onnxc.compile(parse(text), 13, without_types="int64", input_ranges={"x": (-9, 9)}).model
+    assert run(model, {"x": np.int32([-9, 3])})[0].tolist() == [9, 3]
