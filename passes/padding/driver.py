@@ -261,7 +261,7 @@ class Driver:
             return None
         if sources((y.value for y in results), given=(x.value for x in read.values())):
             return None
-        if _may_object(list(read.values()), results):
+        if _may_object(op, list(read.values()), results):
             return None
         lengths = [size for x in padded for size in x.sizes]
         if not self.b.are_reached_together(lengths, [n for x in padded for n in x.lengths]):
@@ -273,7 +273,7 @@ class Driver:
         return [Padded(x, y.sizes) if old else x for old, x, y in zip(op.outputs, own, results)]
 
 
-def _may_object(operands: list[Padded], results: list[Padded]) -> bool:
+def _may_object(op: Op, operands: list[Padded], results: list[Padded]) -> bool:
     """A kernel checks more than a formula does: its indices, and that shapes fit exactly.
 
     A formula may read only a part of an operand, or broadcast the parameter of a single channel.
@@ -283,6 +283,8 @@ def _may_object(operands: list[Padded], results: list[Padded]) -> bool:
     if any(x.varies() and x.dtype in (INT32, INT64, STRING) for x in operands):
         return True
     if not all(size.is_const or size.value in kept for x in operands for size in x.sizes):
+        return True
+    if op.kind.startswith("com.microsoft.Skip") and others and others[0].shape != first.shape:
         return True
     has_one = any(x.shape == (1,) and x.dtype.is_float for x in others)
     return has_one and first.rank > 0 and first.varies(min(first.rank - 1, 1), -1)

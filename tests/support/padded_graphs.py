@@ -335,7 +335,8 @@ class _Comparison:
         ):
             return False
         front = whole[(*map(slice, want.shape), ...)]
-        front = front.astype(want.dtype) if "interface-changed" in codes(self.result) else front
+        if "interface-changed" in codes(self.result):
+            front = _widened(front, want)
         return front.dtype == want.dtype and agrees(front, want, value.exact, self.least)
 
 
@@ -349,6 +350,16 @@ def _assert_axes_agree(model):
         if op.kind == "Attention":
             queries, keys, values = (each.shape for each in op.operands[:3])
             assert queries[0] == keys[0] and keys[:-1] == values[:-1]
+
+
+def _widened(got, want):
+    """The greatest of no integers is the least that their type has, in either type."""
+    wide = got.astype(want.dtype)
+    if got.dtype.kind == want.dtype.kind == "i" and got.shape == want.shape:
+        own, theirs = np.iinfo(got.dtype), np.iinfo(want.dtype)
+        for end, right in ((own.min, theirs.min), (own.max, theirs.max)):
+            wide = np.where((got == end) & (want == right), want, wide)
+    return wide
 
 
 def _is_same(data, original):

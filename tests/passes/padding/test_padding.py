@@ -205,3 +205,11 @@ def test_the_check_reads_a_padded_table_of_scores():
         { p = Softmax(x)  y = ai.onnx.ml.ZipMap<classlabels_int64s = [3, 5]>(p) }"""
     result = onnxc.compile(source := parse(text), padded_dims={"N": 4}, without="ZipMap")
     assert onnxc.check(source, result)
+
+
+def test_a_fused_norm_is_not_kept_if_its_skip_fits_only_one_length():
+    text = """(float[T,2] x) => (float[T,2] y) <float[1,2] s = {1, -3}, float[2] g = {2, 1}> {
+        y = com.microsoft.SkipSimplifiedLayerNormalization(x, s, g) }"""
+    source = parse(text, 17, ', "com.microsoft": 1')
+    result = onnxc.compile(source, padded_dims={"T": 3})
+    assert onnxc.check(source, result, inputs={"x": [[0.5, 2]]})
