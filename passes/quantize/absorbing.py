@@ -147,11 +147,12 @@ def _floored_bias(op: Match, steps: Expr, levels: Expr, w_scale: Expr) -> Expr:
 
 def _factors(scale: Expr, levels: Expr) -> tuple[Expr, Expr]:
     """The scale of these levels, and the rest of the factor."""
-    quantizer = levels.producer((Q, DYNAMIC))
+    quantizer = Expr(levels.b, _unmoved(levels.value)).producer((Q, DYNAMIC))
     if quantizer.kind == Q:
         own = levels.b.constant(present(single_grid(quantizer)).scale)
         require(scale.is_const)
         return own, scale / own
+    require(levels.value.op is quantizer)
     own = Expr(levels.b, present(quantizer.outputs[1]))
     if scale.value is own.value:
         return own, levels.b.constant(1.0)
@@ -168,7 +169,7 @@ def moves_on_floats(op: Match, b: Builder) -> Expr:
     """Levels that are only moved between a pair. The floats that are moved inherit their grid."""
     grid, levels = present(single_grid(op.raw)), op.inputs[0].value
     move = present(levels.op)
-    require(_starts_at_a_quantizer(levels))
+    require(present(_unmoved(levels).op).kind == Q)
     moved, operands = _moved_levels(move, int(grid.zero)), Match(move, b, op.attempt).operands
     require(moved)
     for index, x in enumerate(operands):
@@ -198,10 +199,10 @@ def _moved_levels(move: Op, zero: int) -> list[Value]:
     return move.operands[:1] * (level == zero)
 
 
-def _starts_at_a_quantizer(levels: Value) -> bool:
+def _unmoved(levels: Value) -> Value:
     while (op := levels.op) and op.kind != Q and (op.kind == "Pad" or carried(op)):
         levels = op.operands[0]
-    return op is not None and op.kind == Q
+    return levels
 
 
 @simplifies(Q, FIRST)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from onnxc.dialects.onnx.opsets import release_of
 from onnxc.dialects.onnx.quantized import DQ, REARRANGING, Q
+from onnxc.dialects.onnx.traits import MOVES
 from onnxc.ir.graph import Op
 from onnxc.ir.rewriter import remove_dead_code
 from onnxc.passes.conversion.driver import convert
@@ -23,6 +24,8 @@ from onnxc.target.consumer import Consumer
 from onnxc.target.legality import Target
 
 _TWO_BITS_SINCE = 25
+_PAIRS_RUN_UNTIL = 27
+"""On onnxruntime. Patterns build only what it has a kernel for."""
 _IS_OPERATOR_FORM = re.compile(r"QLinear|QGemm|Nhwc|uantizeLinear")
 _FUSED_LAYERS = frozenset(("com.microsoft.QAttention", "com.microsoft.QEmbedLayerNormalization"))
 """Their levels show only in their formulas."""
@@ -63,6 +66,7 @@ def _absorb(context: Context, is_edited: bool) -> None:
     target, opsets = context.target, context.module.opsets
     has_two_bits = any(op.attr("bits") == 2 for op in context.module.graph.walk())
     opset = max(opsets.get("", 0), _TWO_BITS_SINCE if has_two_bits else PINNED_OPSET)
+    opset = min(opset, _PAIRS_RUN_UNTIL)
     halves = (Consumer("halves", precision="float16"),) * target.computes_in_halves
     anything = Target({**target.opsets, "": opset}, release_of(opset)[0], halves)
 
@@ -89,5 +93,7 @@ def _is_a_lookup(op: Op) -> bool:
 
 
 def _scales_a_static_product(op: Op) -> bool:
-    makers = (v.before(("Add", "Cast", "ConvInteger", "MatMulInteger")).op for v in op.operands)
+    makers = (
+        v.before(MOVES | {"Add", "Cast", "ConvInteger", "MatMulInteger"}).op for v in op.operands
+    )
     return any(each and each.kind == Q for each in makers)

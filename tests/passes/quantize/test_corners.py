@@ -239,3 +239,28 @@ def test_a_product_of_pinned_inputs_is_dequantized_too():
     result = onnxc.compile(source, dequantize=True, input_values=X).model
     assert "MatMulInteger" not in operators(result)
     np.testing.assert_allclose(run_reference(result, {})[0], run_reference(source, X)[0], 1e-5)
+
+
+def test_levels_that_are_moved_before_an_integer_product_are_dequantized():
+    body = """q = QuantizeLinear(x, s, z)  r = Transpose<perm = [1,0,2]>(q)
+        p = MatMulInteger(r, m, z, z)  f = Cast<to = 1>(p)  y = Mul(f, t)"""
+    result = onnxc.compile(parse(model(body)), dequantize=True)
+    assert operators(result.model) == ["Transpose", "MatMul"]
+
+
+def test_the_dynamic_form_is_absorbed_where_onnxruntime_has_no_pairs():
+    text = model(
+        "q, a, b = DynamicQuantizeLinear(x)  y = com.microsoft.MatMulIntegerToFloat(q, m, a, t, b, z)"
+    )
+    source = parse(text, 28, ', "com.microsoft": 1')
+    result = onnxc.compile(source, target_file={"quantization": {"forms": ["pairs"]}})
+    assert "DynamicQuantizeLinear" not in operators(result.model)
+
+
+def test_a_norm_whose_wide_scale_is_off_centre_leaves_the_integers_on_qnn():
+    grid = "s, wide"
+    body = f"""{pair("a", "x", grid)} g = DequantizeLinear(h, s)  n = LayerNormalization(a, g)
+        {pair("y", "n", grid)}"""
+    text = model(body).replace("<float s", "<uint16[4] h = {20, 30, 9, 14}, float s")
+    kinds = operators(check(text, X, targets=[21], runtime="qnn", atol=1e-5).model)
+    assert kinds[kinds.index("LayerNormalization") - 1] == "Max"
