@@ -12,7 +12,8 @@ import numpy as np
 from onnxc.ir.dtypes import Array
 from onnxc.passes.quantize.methods.levels import Levels
 
-_BUFFERED = 256
+_BUFFERED = 64
+"""Rows that wait for a product. Many more would leave the heap full of holes."""
 _CHUNK = 32
 _DAMPING = 0.01
 _DISTRUST = 0.1
