@@ -261,7 +261,7 @@ class Driver:
             return None
         if sources((y.value for y in results), given=(x.value for x in read.values())):
             return None
-        if _may_object(op, list(read.values()), results):
+        if _may_object(list(read.values()), results):
             return None
         lengths = [size for x in padded for size in x.sizes]
         if not self.b.are_reached_together(lengths, [n for x in padded for n in x.lengths]):
@@ -273,10 +273,10 @@ class Driver:
         return [Padded(x, y.sizes) if old else x for old, x, y in zip(op.outputs, own, results)]
 
 
-def _may_object(op: Op, operands: list[Padded], results: list[Padded]) -> bool:
+def _may_object(operands: list[Padded], results: list[Padded]) -> bool:
     """A kernel checks more than a formula does: its indices, and that shapes fit exactly.
 
-    A formula may read only a part of an operand, or broadcast the parameter of a single channel.
+    A formula may read only a part of an operand, or broadcast an axis of length 1.
     """
     first, *others = operands
     kept = {size.value for y in results for size in y.sizes}
@@ -284,7 +284,8 @@ def _may_object(op: Op, operands: list[Padded], results: list[Padded]) -> bool:
         return True
     if not all(size.is_const or size.value in kept for x in operands for size in x.sizes):
         return True
-    if op.kind.startswith("com.microsoft.Skip") and others and others[0].shape != first.shape:
+    ones = {n - x.rank for x in others for n, length in enumerate(x.shape) if length == 1}
+    if any(-y.rank <= axis and y.varies(axis) for y in results for axis in ones):
         return True
     has_one = any(x.shape == (1,) and x.dtype.is_float for x in others)
     return has_one and first.rank > 0 and first.varies(min(first.rank - 1, 1), -1)

@@ -207,9 +207,15 @@ def test_the_check_reads_a_padded_table_of_scores():
     assert onnxc.check(source, result)
 
 
-def test_a_fused_norm_is_not_kept_if_its_skip_fits_only_one_length():
-    text = """(float[T,2] x) => (float[T,2] y) <float[1,2] s = {1, -3}, float[2] g = {2, 1}> {
-        y = com.microsoft.SkipSimplifiedLayerNormalization(x, s, g) }"""
+@pytest.mark.parametrize(
+    "node",
+    ["SkipSimplifiedLayerNormalization(x, s, g)", 'FusedConv<activation = "Relu">(x, w, c, s)'],
+)
+def test_a_fused_operator_is_not_kept_if_an_operand_fits_only_one_length(node):
+    text = f"""(float[T,1,2] x) => (float[T,1,2] y) <float[1,1,2] s = {{1, -3}},
+        float[2] g = {{2, 1}}, float[1,1,1] w = {{3}}, float[1] c = {{1}}>
+        {{ y = com.microsoft.{node} }}"""
     source = parse(text, 17, ', "com.microsoft": 1')
     result = onnxc.compile(source, padded_dims={"T": 3})
-    assert onnxc.check(source, result, inputs={"x": [[0.5, 2]]})
+    assert not {"FusedConv", "SkipSimplifiedLayerNormalization"} & set(operators(result.model))
+    assert onnxc.check(source, result, inputs={"x": [[[0.5, 2]]]})
