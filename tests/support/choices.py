@@ -125,7 +125,8 @@ def target_file(random, source):
             f'{table}.{random.choice(["absent", "required"])} = ["{random.choice(parts)}"]'
         )
     numbers = [each.name for each in node.attribute if each.type in (each.INT, each.INTS)]
-    numbers += [name for name in ("axes", "steps", "K") if name in inputs]
+    numbers += [name for name in ("axes", "steps") if name in inputs]
+    numbers += ["K"] * (node.op_type == "TopK" and "K" in inputs)
     if numbers:
         limit = random.choice(["min = 0, max = 1", "min = 0, max = 2", "except = 1"])
         lines.append(f"{table}.attributes.{random.choice(numbers)} = {{ {limit} }}")

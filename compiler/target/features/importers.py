@@ -194,7 +194,7 @@ def unusual_sampling(op: Op) -> bool:
     if op.attr("mode") == "nearest":
         return (grid, op.attr("nearest_mode")) != ("asymmetric", "floor")
     lengths = zip(sizes, op.results[0].shape or ())
-    if grid == "pytorch_half_pixel" and any(old > new == 1 for old, new in lengths):
+    if grid == "pytorch_half_pixel" and any(old != new == 1 for old, new in lengths):
         return True  # ONNX then takes the first element, and PyTorch the middle.
     is_usual = op.attr("mode") == "linear" and not op.attr("antialias")
     return not (is_usual and grid in ("align_corners", "half_pixel", "pytorch_half_pixel"))

@@ -103,7 +103,8 @@ def in_runs_of_floats(op: Match, b: Builder) -> Expr:
     (left, left_reach), (right, right_reach) = _matrices(op, FLOAT)
     inner = max(right.rank - 2, 0)
     length = right.length(inner) if isinstance(right.shape[inner], int) else left.length(-1)
-    parts = math.ceil(length / (_EXACT_SUM // (left_reach * right_reach)))
+    require(left_reach * right_reach <= _EXACT_SUM)
+    parts = math.ceil(length / (_EXACT_SUM // max(left_reach * right_reach, 1)))
     if parts <= 1:
         return b.MatMul(left, right).cast(INT32)
     require(parts <= _MAX_PARTS)

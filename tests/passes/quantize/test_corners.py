@@ -264,3 +264,12 @@ def test_a_norm_whose_wide_scale_is_off_centre_leaves_the_integers_on_qnn():
     text = model(body).replace("<float s", "<uint16[4] h = {20, 30, 9, 14}, float s")
     kinds = operators(check(text, X, targets=[21], runtime="qnn", atol=1e-5).model)
     assert kinds[kinds.index("LayerNormalization") - 1] == "Max"
+
+
+def test_a_product_of_levels_that_arrive_as_wider_integers():
+    text = """(int8[N,3,M] x) => (float[N,3,2] y) <float s = {0.0256}, int8 z = {-4},
+        int8[3,2] w = {29,-29,37,60,-39,17}, float[2] t = {0.003, 0.007}, int8[2] o = {0,0}> {
+        p = QLinearMatMul(x, s, z, w, t, o, s, z)  y = DequantizeLinear(p, s, z) }"""
+    options = {"without": "DequantizeLinear", "without_types": ["int8", "uint8"]}
+    result = onnxc.compile(source := parse(text), 10, runtime="mnn", **options)
+    assert onnxc.check(source, result, inputs={"x": np.int8(noise(2, 3, 3) * 30)})
