@@ -46,7 +46,7 @@ def prepare_inputs(context: Context) -> None:
     _edit(module, options)
     if module.batch is None and (size := batch_size(options)):
         find_batch(module, size)
-    _bound(module, options.input_ranges)
+    _bound(module, options)
     if options.freeze_defaults or target.ir_version < _DEFAULTS_SINCE_IR_VERSION:
         _freeze_defaults(module, asked=options.freeze_defaults)
     if options.pads:  # That pass sees to it that no axis stays open.
@@ -139,12 +139,15 @@ def _repeated(module: Module, name: str, constant: Value, axes: Sequence[_Length
     return filled
 
 
-def _bound(module: Module, ranges: Mapping[str, tuple[float, float]]) -> None:
+def _bound(module: Module, options: Options) -> None:
+    ranges = options.input_ranges
     for name, tensor in module.pinned.items():
         if name in ranges and tensor.size and tensor.dtype.is_number:
             _require_within(name, "value", tensor, Range(*ranges[name]).stored_as(tensor.dtype))
     for value, (low, high) in named_inputs(module, ranges):
         dtype = value.dtype
+        if not dtype.is_number and value.name in options.input_types:
+            continue  # An earlier stage has made a bool of it.
         if not dtype.is_number:
             raise OptionError(f"the input '{value.name}' is {value.type}, which has no range")
         least, most = max(low, dtype.limits[0]), min(high, dtype.limits[1])

@@ -124,3 +124,10 @@ def test_a_default_that_means_the_end_keeps_that_meaning():
 def test_any_other_default_must_fit_its_new_type(old, default, new):
     text = f"({old} k) => ({old} y) <{old} k = {{{default}}}> {{ y = Neg(k) }}"
     assert f"which {new} does not" in refusal(text, 13, opset=13, input_types={"k": new})
+
+
+def test_a_range_outlives_the_change_to_bool_stage_by_stage():
+    module = onnxc.lift(parse("(float[2] x) => (float[2] y) { y = Neg(x) }"))
+    for name in ("port-types", "opset-downgrade"):
+        onnxc.run_pass(module, name, input_types={"x": "bool"}, input_ranges={"x": (0, 1)})
+    assert "bool" in str(module)
