@@ -98,7 +98,7 @@ class Options:
 
     @property
     def removes_roundings(self) -> bool:
-        """Or some of them."""
+        """Whether a quantized source loses some or all of its roundings."""
         return self.restores_floats or bool(self.unrounded)
 
     @property

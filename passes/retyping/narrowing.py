@@ -74,9 +74,8 @@ class _Narrowing:
 
     def _conditions(self, op: Op) -> Iterator[tuple[Value, Range, str]]:
         computes = not (op.kind in _MAKES_NO_NEW_NUMBER or op.regions or op.promises.separates)
-        computes |= (
-            op.kind == "Abs" and op.results[0].dtype.is_integer
-        )  # The least has no opposite.
+        # The least integer has no opposite.
+        computes |= op.kind == "Abs" and op.results[0].dtype.is_integer
         for value in op.results if computes else ():
             new = self.narrower.get(value.dtype)
             if new and new.is_integer and not (value in self.wrappable and _is_modular(op)):
