@@ -168,7 +168,7 @@ def separate_readers(context: Context) -> None:
     """
     is_stated = bool(context.target.convention.stated)
     first: dict[Value, list[Op]] = {}
-    main = set(context.module.graph.ops)
+    main, last = set(context.module.graph.ops), context.module.graph.exit
 
     def visit(op: Op) -> Replacement | None:
         if op.kind == Q and op in main and (grid := single_grid(op)):
@@ -182,7 +182,10 @@ def separate_readers(context: Context) -> None:
         result, copies = op.results[0], []
         if not is_stated and is_weight(result):  # Each copy would be unpacked on its own.
             return None
-        for user in [each for each in result.uses if each.kind != "return"][1:]:
+        # A body that gives an outer value reads it, since it gets a copy of its own later.
+        is_outer = op in main
+        users = [u for u in result.uses if u.kind != "return" or (is_outer and u is not last)]
+        for user in users[1:]:
             copies.append(op.like(op.inputs, [copy := Value(result.type)]))
             copy.range, copies[-1].maker = result.range, Maker.RULE
             replace_operand([user], result, copy)

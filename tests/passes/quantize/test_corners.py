@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import onnxc
-from harness import check, needs_current_kernels, noise, operators, parse, run_reference
+from harness import check, needs_current_kernels, nodes, noise, operators, parse, run_reference
 
 # ruff: noqa: E501
 
@@ -180,6 +180,7 @@ def test_a_slice_at_opset_10_does_not_pass_for_as_long_as_its_operand():
     assert axes["c"] == "N" != axes["e"]
 
 
+@needs_current_kernels
 def test_a_formula_writes_no_blocks_where_the_target_has_none():
     text = """(float[21] x) => (float[1] y)
         <uint8[1,1,8] w = {108,172,233,155,0,19,103,34}, float[1,1] s = {0.875}, uint8[1,1] z = {22}>
@@ -273,3 +274,13 @@ def test_a_product_of_levels_that_arrive_as_wider_integers():
     options = {"without": "DequantizeLinear", "without_types": ["int8", "uint8"]}
     result = onnxc.compile(source := parse(text), 10, runtime="mnn", **options)
     assert onnxc.check(source, result, inputs={"x": np.int8(noise(2, 3, 3) * 30)})
+
+
+def test_a_body_that_gives_a_dequantized_value_has_a_dequantizer_of_its_own():
+    body = f"""{pair("a", "x")} y = Neg(a)  r = If(c) <
+        then_branch = g () => (float[1,2,4] p) {{ {pair("p", "a")} }},
+        else_branch = h () => (float[1,2,4] e) {{ e = Abs(x) }}>"""
+    text = model(body, "(float[1,2,4] x, bool c) => (float[1,2,4] y, float[1,2,4] r)")
+    graph = check(text, X | {"c": True}, **wanting(forms=["pairs"])).model.graph
+    read = [name for node in nodes(graph) for name in node.input]
+    assert all(read.count(n.output[0]) == 1 for n in graph.node if n.op_type == "DequantizeLinear")
