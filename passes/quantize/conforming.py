@@ -19,6 +19,7 @@ from onnxc.ir.dtypes import FLOAT, INT8, INT16, INT32, UINT8, UINT16
 from onnxc.ir.graph import Op, Value
 from onnxc.ir.grids import Grid
 from onnxc.ir.rewriter import Replacement, remove_dead_code, rewrite_throughout
+from onnxc.passes.conversion.search import trial_replacement
 from onnxc.passes.quantize.floats import (
     levels_by_arithmetic,
     rounded_in_floats,
@@ -70,7 +71,9 @@ def conform_formulas(context: Context) -> None:
         if is_stray or _too_many_scales(convention, weight.grid, op.results[0]):
             return Replacement([], [floats.of(weight)])
         if op.attr("block_size") and not weight.grid.block:  # One block is one scale.
-            return _restated(op, weight)
+            (restated,) = _restated(op, weight).ops
+            ops = trial_replacement(context, restated, context.target)
+            return Replacement(ops, ops[-1].outputs) if ops else None
         return None
 
     if convention.stated:

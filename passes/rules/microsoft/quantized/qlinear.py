@@ -6,6 +6,7 @@ float form between DequantizeLinear and QuantizeLinear, the pattern that acceler
 
 from __future__ import annotations
 
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,6 +98,14 @@ def _has_few_ties(op: Match) -> bool:
         x, y = ((levels - each.zero.data("")) * each.scale.data("") for each in (left, right))
         steps = combine.outer(x, y) / result.scale.data("")
         return bool(np.mean(abs(steps % 1 - 0.5) < _NEAR) < _RARE)
+
+
+def _are_unrelated(first: Expr, second: Expr) -> bool:
+    """Whether two scales are in no simple ratio. Then a mean of levels is seldom a tie."""
+    if not all(each.is_const and 0 < each.bounds[0] < np.inf for each in (first, second)):
+        return False
+    ratio = float(first.bounds[0] / second.bounds[0])
+    return abs(Fraction(ratio).limit_denominator(128) / ratio - 1) > 2.0 ** (2 - FLOAT.digits)
 
 
 @decomposes(_ARITHMETIC)
@@ -200,6 +209,6 @@ def average_pool(op: Match, b: Builder) -> Expr:
         axes = [with_overhang(op.raw, *each) for each in zip(windows(op), x.shape[2:])]
         attrs |= {"pads": pads_of(axes), "auto_pad": None, "ceil_mode": None}
     means = b.AveragePool(given.dequantized(x), **attrs)
-    if _is_edited(op) or result.zero.bounds == (0, 0):
+    if _is_edited(op) or result.zero.bounds == (0, 0) or _are_unrelated(given.scale, result.scale):
         return _laid_out(op, result.quantized(means))
     return _laid_out(op, result.shifted_and_rounded(means / result.scale))
