@@ -164,6 +164,17 @@ class Target:
         assert cast
         return type.dtype <= DType.COMPLEX128 or type.key in cast.inputs[0].allowed
 
+    def converts(self, type: Type) -> bool:
+        """The same, for a Cast. A toolchain may read weights of float8, and have no Cast for it."""
+        return self.holds(type) and element_dtype(type) not in self._uncast_types
+
+    @cached_property
+    def _uncast_types(self) -> set[DType]:
+        float8 = (each for each in DType if each.is_float and each.bits == 8)
+        return {
+            each for each in float8 if self.holds(TensorType(each)) and not self.has("Cast", each)
+        }
+
     def allowed(self, schema: Schema, formal: Formal) -> frozenset[str]:
         """The types that an input or an output may have."""
         if (found := self._allowed.get((schema, formal.variable))) is None:
@@ -278,6 +289,9 @@ class Target:
                     return f"{value.dtype} is unwanted"
                 names = " with ".join(each.name for each in self.consumers)
                 return f"{names} has no {schema} kernel for {spell(key)} as '{formal.name}'"
+        for x in op.operands if self._uncast_types else ():
+            if x.op and x.op.has(Trait.CONVERTS) and x.dtype in self._uncast_types:
+                return f"the target has no Cast to {x.dtype}"
         if self.without_types and op.has(Trait.CONVERTS):
             (x,) = op.operands  # Only what a schema insists on, such as a shape, may be converted.
             if x.dtype in self.without_types and (x.op is None or x.op.has(Trait.CONVERTS)):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from onnxc.dialects.catalog import history
 from onnxc.dialects.onnx.opsets import NEWEST_OPSET
+from onnxc.dialects.onnx.quantized import DQ, Q
 from onnxc.dialects.onnx.traits import COUNTING
 from onnxc.ir.errors import MalformedError
 from onnxc.ir.graph import Module, Op, Value
@@ -15,6 +16,7 @@ from onnxc.ir.verifier import spell
 from onnxc.passes.conversion.legalizer import Stuck
 from onnxc.passes.conversion.search import lowest_opset_at_which
 from onnxc.passes.conversion.suggestions import fixed_shapes, helpful_ranges, inputs_behind, pinned
+from onnxc.passes.formulas.narrow_types import FLOAT8
 from onnxc.passes.rewriting.context import Context
 from onnxc.support import advice
 from onnxc.target.choosing import at_opset
@@ -51,7 +53,7 @@ def report_blockers(
 
 
 def _causes(op: Op, target: Target, failure: Stuck | None) -> list[str]:
-    if failure is None and target.holds(op.results[0].type):
+    if failure is None and target.converts(op.results[0].type):
         return [f"a rewrite needs {op.kind}, and {target.violation(op)}"]
     if failure is None:
         return [f"its result is {spell(op.results[0].type.key)}, a type that the target lacks"]
@@ -72,6 +74,8 @@ def _help(context: Context, op: Op, failure: Stuck | None) -> str:
         ways.append(advice.define(op.kind))
     if op.kind in COUNTING and not context.options.pads:
         ways.append(advice.PAD_OUTPUTS)
+    if op.origin.kind in (Q, DQ) and any(v.dtype in FLOAT8 for v in op.operands + op.results):
+        ways += [advice.REQUANTIZE] * (not context.options.restores_floats)
     if failure and failure.unproved:
         ways += filter(None, _promises(context, *failure.unproved))
     elif failure and (needed := failure.shape_of or failure.value_of):

@@ -208,7 +208,7 @@ class Legalizer:
             return is_too_flat or before <= self.target.max_rank < after
         if self.target.is_float_bridge(op):
             return True
-        return op.has(Trait.CONSTRUCTS) and not self.target.holds(op.results[0].type)
+        return op.has(Trait.CONSTRUCTS) and not self.target.converts(op.results[0].type)
 
 
 def case_of(op: Op) -> Hashable:

@@ -15,7 +15,7 @@ from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, INT8, INT32, INT64, STRING, 
 from onnxc.ir.graph import Op
 from onnxc.ir.ranges import Range
 from onnxc.ir.tensors import Tensor
-from onnxc.passes.rewriting import Decline, Expr, MalformedError, present
+from onnxc.passes.rewriting import Decline, Expr, MalformedError, present, require
 from onnxc.target.legality import Target
 from onnxc.target.stand_ins import is_imitated
 
@@ -74,7 +74,7 @@ def carriers(dtype: DType) -> list[DType]:
 
 def carried(x: Expr, target: Target) -> Expr:
     """The same numbers, in a type that the target holds."""
-    if target.holds(x.type):
+    if target.converts(x.type):
         return x
     if x.value.const is not None:
         return _wider_constant(x, x.value.const, target)
@@ -91,6 +91,9 @@ def imitated(x: Expr, cast: Op, target: Target) -> Expr:
         return source
     if x.dtype.is_integer:
         return _wrapped(source, x.dtype)
+    if target.computes_in_halves:
+        require(x.dtype is FLOAT16, f"the formula that rounds to {x.dtype} needs more than float16")
+        return source.cast(FLOAT)
     is_long = source.dtype.is_integer and not FLOAT.holds_integers(*source.bounds)
     would_round_twice = source.dtype is DOUBLE or (is_long and target.has("Mul", DOUBLE))
     source = source.cast(DOUBLE if would_round_twice else FLOAT)

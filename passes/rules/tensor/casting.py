@@ -84,7 +84,7 @@ def to_its_own_type(op: Match, b: Builder) -> Expr:
 @decomposes("Cast", *_VERSIONS)
 def from_a_lacking_type(op: Match, b: Builder) -> Expr:
     (x,) = op.inputs
-    require(not op.target.holds(x.type))
+    require(not op.target.converts(x.type))
     x = carried(x, op.target)
     return x if x.dtype is op.result.dtype else op.again(x)
 
