@@ -61,10 +61,8 @@ class Session:
         module, target = compilation.module, compilation.target
         opsets = {**module.opsets, **target.opsets}
         output = None if module.log.has_errors else _side(module, opsets, target.ir_version)
-        source, shares = (
-            self._facts.source,
-            (compilation.context.source_share, integer_share(module.graph)),
-        )
+        source, saturates = self._facts.source, target.convention.saturates
+        shares = compilation.context.source_share, integer_share(module.graph, saturates)
         if source and output and shares != (None, None):
             source, output = (
                 replace(side, integer_share=share or 0.0)

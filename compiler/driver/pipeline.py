@@ -28,6 +28,7 @@ from onnxc.passes.quantize.placing import place, separate_readers
 from onnxc.passes.quantize.post_training import quantizer
 from onnxc.passes.repair.comparison_legalization import legalize_comparisons
 from onnxc.passes.repair.scalar_promotion import promote_scalars
+from onnxc.passes.retyping.float16 import around_pairs
 from onnxc.passes.retyping.float16 import mixed_precision as float16
 from onnxc.passes.retyping.float16.rescaling import rescale
 from onnxc.passes.retyping.ports import change_port_types
@@ -48,6 +49,7 @@ REGISTRY = RuleRegistry(
     simplify=RuleSet.of(canonicalization, simplify),
     layers=RuleSet.of(layers),
     float16=RuleSet.of(float16),
+    widening=RuleSet.of(around_pairs),
     absorbing=RuleSet.of(absorbing, quantized),
     fusing=RuleSet.of(fusing),
     padding=RuleSet.of(padding_rules),
@@ -83,6 +85,7 @@ PASSES = (
     Pass("comparison-legalization", legalize_comparisons),
     Pass("input-values", fold_decided),
     Pass("output-layouts", lay_out_outputs),
+    Pass("quantized-float16", around_pairs.widen),
     Pass("quantized-forms", import_quantization),
     Pass("batch", change_batch),
     Pass("padding", pad),

@@ -72,11 +72,15 @@ class Grid:
 
     def numbers(self, levels: Array) -> Array:
         scale, zero = (self.spread(each, levels.shape) for each in (self.scale, self.zero))
-        steps = (levels.astype(np.int32) - zero).astype(np.float32)
+        steps = levels if self.dtype.is_float else levels.astype(np.int32) - zero
+        steps = steps.astype(np.float32)
         return np.asarray(steps * scale.astype(np.float32), scale.dtype)
 
     def levels(self, numbers: Array) -> Array:
         """The nearest ones, with ties to even, as QuantizeLinear finds them."""
         scale, zero = (self.spread(each, numbers.shape) for each in (self.scale, self.zero))
-        nearest = np.rint(numbers / scale).astype(np.float64) + zero
+        quotient = (numbers.astype(scale.dtype) / scale).astype(np.float64)
+        if self.dtype.is_float:
+            return np.asarray(quotient.clip(*self.dtype.limits), self.dtype.numpy)
+        nearest = np.rint(quotient) + zero
         return np.asarray(nearest.clip(*self.dtype.limits).astype(np.int32), self.dtype.numpy)

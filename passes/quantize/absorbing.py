@@ -10,17 +10,17 @@ from onnxc.dialects.onnx.quantized import (
     REARRANGING,
     Q,
     carried,
+    converted_constant,
     rearranged_weight,
     single_grid,
-    stated_grid,
 )
 from onnxc.dialects.onnx.traits import RESHAPES
 from onnxc.ir.dtypes import FLOAT
 from onnxc.ir.graph import Op, Value
-from onnxc.ir.tensors import Tensor
 from onnxc.passes.formulas.windows import is_same_padded
 from onnxc.passes.quantize.floats import span_of
 from onnxc.passes.rewriting import FIRST, Builder, Expr, Match, present, require, simplifies
+from onnxc.passes.rules.microsoft.experts import as_a_plain_mixture
 from onnxc.passes.rules.microsoft.quantized.quantized_tables import from_a_quantized_weight
 
 DYNAMIC = "DynamicQuantizeLinear"
@@ -166,10 +166,14 @@ def _factors(scale: Expr, levels: Expr) -> tuple[Expr, Expr]:
 
 @simplifies(DQ, FIRST)
 def moves_on_floats(op: Match, b: Builder) -> Expr:
-    """Levels that are only moved between a pair. The floats that are moved inherit their grid."""
+    """Levels that are only moved between a pair. The floats that are moved inherit their grid.
+
+    On the way back to floats, they may be a weight's too.
+    """
     grid, levels = present(single_grid(op.raw)), op.inputs[0].value
     move = present(levels.op)
-    require(present(_unmoved(levels).op).kind == Q)
+    first = _unmoved(levels)
+    require(op.options.restores_floats if first.const else present(first.op).kind == Q)
     moved, operands = _moved_levels(move, int(grid.zero)), Match(move, b, op.attempt).operands
     require(moved)
     for index, x in enumerate(operands):
@@ -182,12 +186,15 @@ def moves_on_floats(op: Match, b: Builder) -> Expr:
 
 @simplifies(DQ, FIRST)
 def levels_on_another_grid(op: Match, b: Builder) -> Expr:
-    """Toolchains keep one grid with each tensor of levels, and would read these on the first."""
+    """Toolchains keep one grid with each tensor of levels, and would read these on the first.
+
+    The last pair rounds nothing. It keeps the next layer in integers.
+    """
     levels, grid = op.inputs[0], present(single_grid(op.raw))
     own = present(single_grid(levels.producer(Q)))
     require(not own.same(grid))
     steps = levels.dequantized(own) / float(own.scale) + int(own.zero - grid.zero)
-    return steps * float(grid.scale)
+    return (steps * float(grid.scale)).rounded(grid)
 
 
 def _moved_levels(move: Op, zero: int) -> list[Value]:
@@ -208,15 +215,18 @@ def _unmoved(levels: Value) -> Value:
 @simplifies(Q, FIRST)
 def stored_levels(op: Match, b: Builder) -> Expr:
     """Training leaves float weights behind a pair."""
-    weight, grid = present(op.inputs[0].value.const), present(stated_grid(op.raw))
-    require(grid.scale.all())
-    return b.constant(Tensor(grid.dtype, weight.shape, lambda: grid.levels(weight.array())))
+    return b.constant(present(converted_constant(op.raw)))
 
 
 @simplifies(REARRANGING, FIRST)
 def into_the_weight(op: Match, b: Builder) -> Expr:
     levels, grid = present(rearranged_weight(op.raw))
     return b.constant(levels).dequantized(grid)
+
+
+@simplifies("com.microsoft.QMoE", FIRST)
+def experts_of_quantized_weights(op: Match, b: Builder) -> Expr:
+    return as_a_plain_mixture(op)
 
 
 # Embedding tables.

@@ -13,21 +13,26 @@ from onnxc.ir.rewriter import remove_dead_code
 from onnxc.passes.conversion.driver import convert
 from onnxc.passes.quantize.conforming import conform, drop_repeated_pairs
 from onnxc.passes.quantize.restoring import dequantize, keep_float
+from onnxc.passes.quantize.weights import fold_unpacking
 from onnxc.passes.rewriting.builder import PINNED_OPSET
 from onnxc.passes.rewriting.context import Context
 from onnxc.passes.rewriting.estimates import Estimate
 from onnxc.passes.rewriting.greedy import apply_greedily
-from onnxc.passes.rewriting.integer_share import integer_share
+from onnxc.passes.rewriting.integer_share import integer_share, is_quantized
 from onnxc.passes.type_inference import infer_module
 from onnxc.support.diagnostics import OptionError
-from onnxc.target.consumer import Consumer
+from onnxc.target.consumer import Consumer, Switches
+from onnxc.target.files import current_onnxruntime
 from onnxc.target.legality import Target
 
 _TWO_BITS_SINCE = 25
 _PAIRS_RUN_UNTIL = 27
 """On onnxruntime. Patterns build only what it has a kernel for."""
 _IS_OPERATOR_FORM = re.compile(r"QLinear|QGemm|Nhwc|uantizeLinear")
-_FUSED_LAYERS = frozenset(("com.microsoft.QAttention", "com.microsoft.QEmbedLayerNormalization"))
+_OPAQUE = frozenset("""
+    DequantizePacked com.microsoft.GatherPacked com.microsoft.QAttention
+    com.microsoft.QEmbedLayerNormalization
+""".split())  # fmt: skip
 """Their levels show only in their formulas."""
 
 
@@ -45,6 +50,7 @@ def import_quantization(context: Context) -> None:
         return
     if not is_edited:
         context.source_estimate = Estimate(module.graph.ops)
+    unpacked = {op.origin for op in module.graph.walk() if _gets_float_weights(op, context)}
     if is_edited or target.convention.stated:
         _absorb(context, is_edited)
         drop_repeated_pairs(context)
@@ -54,6 +60,7 @@ def import_quantization(context: Context) -> None:
         keep_float(module, kept)
     remove_dead_code(module.graph)
     conform(context)
+    fold_unpacking(module.graph, unpacked)
     infer_module(module)
     if is_edited and not options.quantize:
         what = "the model is" if options.dequantize else f"{', '.join(kept)} are"
@@ -61,14 +68,23 @@ def import_quantization(context: Context) -> None:
         context.log.add("advice", "dequantized", message)
 
 
-def _absorb(context: Context, is_edited: bool) -> None:
-    """On a target that has everything, since the conversion is yet to come."""
+def _gets_float_weights(op: Op, context: Context) -> bool:
+    keeps_weights = "weights" in context.target.convention.forms
+    return is_quantized(op) and (context.options.unrounds(op.names) or not keeps_weights)
+
+
+def unrestricted(context: Context) -> Target:
+    """A target that has everything, for patterns that come before the conversion."""
     target, opsets = context.target, context.module.opsets
     has_two_bits = any(op.attr("bits") == 2 for op in context.module.graph.walk())
     opset = max(opsets.get("", 0), _TWO_BITS_SINCE if has_two_bits else PINNED_OPSET)
     opset = min(opset, _PAIRS_RUN_UNTIL)
     halves = (Consumer("halves", precision="float16"),) * target.computes_in_halves
-    anything = Target({**target.opsets, "": opset}, release_of(opset)[0], halves)
+    return Target({**target.opsets, "": opset}, release_of(opset)[0], halves)
+
+
+def _absorb(context: Context, is_edited: bool) -> None:
+    target, anything = context.target, unrestricted(context)
 
     def selects(op: Op) -> bool:
         if op.kind == "Mul":
@@ -77,13 +93,25 @@ def _absorb(context: Context, is_edited: bool) -> None:
             return is_edited or not (target.has(DQ) and target.accepts(gather))
         if op.kind in (Q, DQ) or op.kind in REARRANGING or _IS_OPERATOR_FORM.search(op.kind):
             return True
+        if op.kind == "com.microsoft.GatherBlockQuantized" and op.operands[0].dtype.is_float:
+            return _gets_float_weights(op, context)
         return is_edited or not target.accepts(op)
 
     def is_opened(op: Op) -> bool:
-        return op.kind in _FUSED_LAYERS and context.options.unrounds(op.names)
+        if op.kind == "DequantizePacked":
+            return _gets_float_weights(op, context)
+        return op.kind in _OPAQUE and context.options.unrounds(op.names)
 
+    def is_a_mixture(op: Op) -> bool:
+        """Where weights stay quantized, its own formula unpacks only the experts in use."""
+        return op.kind == "com.microsoft.QMoE" and _gets_float_weights(op, context)
+
+    if any(map(is_a_mixture, context.module.graph.walk())):
+        with_its_own = replace(current_onnxruntime(), switches=Switches(prefer_onnxruntime=False))
+        lenient = replace(anything, consumers=(with_its_own,))
+        apply_greedily(replace(context, target=lenient), context.registry.absorbing, is_a_mixture)
     if any(map(is_opened, context.module.graph.walk())):
-        lacking = replace(anything, without=_FUSED_LAYERS)
+        lacking = replace(anything, without=_OPAQUE)
         convert(replace(context, target=lacking), is_opened, final=False)
     apply_greedily(replace(context, target=anything), context.registry.absorbing, selects)
 

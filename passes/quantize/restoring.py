@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from itertools import starmap, zip_longest
+
+import numpy as np
 
 from onnxc.dialects.onnx.quantized import (
     CLAMPS,
@@ -10,14 +13,13 @@ from onnxc.dialects.onnx.quantized import (
     LAYERS,
     Grids,
     Q,
+    any_grid,
     carried,
+    converted_constant,
     dynamic_source,
-    pair_of,
-    stated_grid,
     weight_of,
 )
 from onnxc.ir.graph import Module, Op, Value
-from onnxc.ir.grids import Grid
 from onnxc.ir.range_analysis import range_of
 from onnxc.ir.rewriter import Replacement, replace_operand, rewrite_throughout
 from onnxc.passes.quantize.weights import FloatWeights
@@ -75,7 +77,7 @@ def _restore(module: Module, readers: dict[Op, list[Op]]) -> None:
     """For some DequantizeLinears, the users that are to read the plain float instead."""
     floats = FloatWeights()
     # No activation was dropped from an input, but one may have been between two pairs after it.
-    computed = {op for op in readers if (pair := pair_of(op.results[0])) and pair.source.op}
+    computed = {op for op in readers if (first := _quantizer(op)) and first.operands[0].op}
 
     def visit(op: Op) -> Replacement | None:
         b = Builder.replacing(op)
@@ -84,8 +86,13 @@ def _restore(module: Module, readers: dict[Op, list[Op]]) -> None:
         result = op.results[0]
         if weight := weight_of(result):
             plain = floats.of(weight)
-        elif (found := _unrounded(result, b, op in computed)) is not None:
-            plain = found.value
+        elif numbers := converted_constant(op):
+            plain = Value.constant(numbers)
+        elif source := dynamic_source(result):
+            plain = source
+        elif first := _quantizer(op):
+            x = Expr(b, first.operands[0]).cast(result.dtype)
+            plain = (_with_implied_activation(x, op) if op in computed else x).value
         else:
             return None
         replace_operand(readers[op], result, plain)
@@ -95,29 +102,55 @@ def _restore(module: Module, readers: dict[Op, list[Op]]) -> None:
     rewrite_throughout(module.graph, visit)
 
 
-def _unrounded(value: Value, b: Builder, is_computed: bool) -> Expr | None:
-    if source := dynamic_source(value):
-        return Expr(b, source)
-    if pair := pair_of(value):
-        x = Expr(b, pair.source)
-        return _with_implied_activation(x, pair.grid) if is_computed else x
-    assert value.op
-    first, grid = value.op.operands[0].op, stated_grid(value.op)
-    is_pair = first and first.kind == Q and grid and grid.same(stated_grid(first))
-    return Expr(b, first.operands[0]) if first and is_pair else None
-
-
-def _with_implied_activation(x: Expr, grid: Grid) -> Expr:
-    """A limit that was never an activation does no harm: the quantized model had it too."""
-    scale, known = float(grid.scale), range_of(x.value)
-    low, high = (
-        next(
-            (n for n in usual if abs(n - end * scale) <= scale * 0.51 < 0.25 or n == end == 0), None
-        )
-        for end, usual in zip(grid.steps, _USUAL_LIMITS)
+def _quantizer(last: Op) -> Op | None:
+    """The QuantizeLinear that this undoes, of any type, and with a scale from anywhere."""
+    first = last.operands[0].op
+    if first is None or first.kind != Q:
+        return None
+    is_laid_out_alike = last.operands[1].static_shape in ((), (1,)) or _layout(first) == _layout(
+        last
     )
+    parameters = zip_longest(first.operands[1:], last.operands[1:])
+    return first if is_laid_out_alike and all(starmap(_are_equal, parameters)) else None
+
+
+def _layout(op: Op) -> tuple[int, int]:
+    axis, rank = op.attr("axis") or 0, len(op.operands[0].shape or ())
+    return axis + rank * (axis < 0), op.attr("block_size") or 0
+
+
+def _are_equal(*parameters: Value | None) -> bool:
+    """A zero point that is left out is 0."""
+    if not all(each is None or each.const for each in parameters):
+        return parameters[0] is parameters[1]
+    first, second = (each.const.array() if each and each.const else 0 for each in parameters)
+    first, second = (np.ravel(each).astype(np.float64) for each in (first, second))
+    return (first.size == second.size or None in parameters) and bool(np.all(first == second))
+
+
+def _with_implied_activation(x: Expr, last: Op) -> Expr:
+    """A limit that was never an activation does no harm: the quantized model had it too."""
+    known, (low, high) = range_of(x.value), _implied_limits(last)
     low = None if low is None or known.low >= low else low
     high = None if high is None or known.high <= high else high
     if high is None and low in (None, 0):
         return x if low is None else x.b.Relu(x)
     return x.b.Clip(x, low, high)
+
+
+def _implied_limits(last: Op) -> list[int | None]:
+    """Of a pair that has no single positive scale, only a start at zero can be told."""
+    levels, _, *zero = last.operands
+    if not levels.dtype.is_integer:
+        return [None, None]
+    if (grid := any_grid(last)) is None or grid.axis is not None or not grid.scale > 0:
+        highest = range_of(zero[0]).high if zero else 0
+        is_positive = grid is None or (grid.scale > 0).all()
+        return [0 if is_positive and highest == levels.dtype.limits[0] else None, None]
+    scale = float(grid.scale)
+    return [
+        next(
+            (n for n in usual if abs(n - end * scale) <= scale * 0.51 < 0.25 or n == end == 0), None
+        )
+        for end, usual in zip(grid.steps, _USUAL_LIMITS)
+    ]

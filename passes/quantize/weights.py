@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+import sys
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from onnxc.dialects.onnx.quantized import Weight
+from onnxc.dialects.onnx.evaluation import folded
+from onnxc.dialects.onnx.quantized import DQ, Weight, converted_constant, weight_of
+from onnxc.dialects.onnx.weight_folding import deferred
 from onnxc.ir.dtypes import INT8, Array, DType
-from onnxc.ir.graph import Op, Value
+from onnxc.ir.graph import Op, Origin, Region, Value
 from onnxc.ir.grids import Grid
+from onnxc.ir.rewriter import Replacement, rewrite_throughout
 from onnxc.ir.tensors import Tensor
 from onnxc.target.conventions import UNSATURATED_LEVEL
 
@@ -32,6 +36,22 @@ class FloatWeights:
                 Tensor.of(tensor.array()) if tensor.size <= _AT_ONCE else tensor
             )
         return self._known[key]
+
+
+def fold_unpacking(graph: Region, origins: Collection[Origin]) -> None:
+    """Computes what the formulas of these nodes make of constants, however large that is."""
+    weights = {op for op in graph.walk() if op.kind == DQ and weight_of(op.results[0])}
+
+    def visit(op: Op) -> Replacement | None:
+        if op.origin not in origins or op in weights or not all(v.const for v in op.operands):
+            return None
+        converted = converted_constant(op)
+        tensors = [converted] if converted else deferred(op) or folded(op, sys.maxsize)
+        if tensors is None:
+            return None
+        return Replacement([], [each and Value.constant(each) for each in tensors])
+
+    rewrite_throughout(graph, visit)
 
 
 def stored_in(weight: Weight, dtypes: Sequence[DType], symmetric: bool) -> Weight | None:

@@ -69,6 +69,7 @@ class RuleRegistry(NamedTuple):
     layers: RuleSet
     """The part of `simplify` that folds into a layer."""
     float16: RuleSet
+    widening: RuleSet
     absorbing: RuleSet
     fusing: RuleSet
     padding: RuleSet

@@ -1,4 +1,4 @@
-"""A random graph whose values are quantized. recipes/quantized.py has its layers, in every form.
+"""A random graph whose values are quantized. quantized_layers.py has its layers, in every form.
 
 Each grid is drawn after the data that it rounds, and again until no number is near a tie. So
 a right compilation gives the very same levels, however it orders its sums, and no flip is forgiven.
@@ -46,14 +46,17 @@ class Grid:
         return bool((np.abs(data / scale % 1 - 0.5) > _NEAR_A_TIE).all())
 
     def levels(self, data):
-        (scale, zero), info = self.spread(data.shape), ml_dtypes.iinfo(self.dtype)
+        scale, zero = self.spread(data.shape)
+        if "float" in self.dtype.name:
+            return np.asarray(data / scale).astype(self.dtype)
+        info = ml_dtypes.iinfo(self.dtype)
         return np.asarray((np.rint(data / scale) + zero).clip(info.min, info.max)).astype(
             self.dtype
         )
 
     def numbers(self, levels):
         scale, zero = self.spread(levels.shape)
-        return np.asarray((levels.astype(np.float32) - zero) * scale)
+        return np.asarray((levels.astype(np.float32) - zero) * scale, scale.dtype)
 
 
 @dataclass

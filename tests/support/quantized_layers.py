@@ -169,8 +169,20 @@ def convolution(g):
     return y if form == "dynamic" else _ending(g, y)
 
 
+def _dynamic_product(g, x):
+    """One operator that finds the grid too."""
+    with g.aside():
+        levels, w = _factors(g, x, "dynamic", [x.shape[-1], g.between(1, 4)], 1)
+        y = g.add("MatMul", g.floats(levels), g.floats(w), gain=_gain(w))
+    return g.inherit(
+        g.add("com.microsoft.DynamicQuantizeMatMul", x, *w.operands, known=[y.data]), y
+    )
+
+
 def product(g):
     x, form = g.tensor(), g.form("operators", "integers", "dynamic", "weights")
+    if form == "dynamic" and g.chance(4):
+        return _dynamic_product(g, g.floats(x))
     shape = [x.shape[-1], g.between(1, 4)]
     is_turned = form in ("pairs", "weights") and g.chance(4)
     x, w = _factors(g, x, form, shape[::-1] if is_turned else shape, int(not is_turned))
@@ -212,6 +224,10 @@ def gemm(g):
     if form != "operators":
         return _ending(g, compute())
     operands = [*x.operands, *w.operands, bias and bias.levels]
+    if g.chance(4):  # Without a scale for it, the result is floats.
+        with g.aside():
+            y = compute()
+        return g.inherit(g.add("com.microsoft.QGemm", *operands, known=[y.data], **attributes), y)
     return _fused(g, "com.microsoft.QGemm", compute, operands, x.grid.dtype, **attributes)
 
 
@@ -246,10 +262,52 @@ def blocked_product(g):
 
 def of_a_language_model(g):
     """onnxruntime's own, from the recipes of all random graphs."""
-    kinds = ("MatMulNBits", "MatMulNBits", "GatherBlockQuantized", "MatMulBnb4")
-    y = grow(g, [f"com.microsoft.{g.pick(*kinds)}"])
+    on_weights = ("MatMulNBits", "GatherBlockQuantized", "GatherPacked", "MatMulBnb4", "QMoE")
+    fused = ("DynamicQuantizeLSTM", "QAttention", "QEmbedLayerNormalization")
+    kind = g.pick("MatMulNBits", *on_weights, *fused)
+    y = grow(g, [f"com.microsoft.{kind}"])
+    g.is_regular &= not any(g.feed[x].itemsize == 1 for x in g.nodes[-1].input if x in g.feed)
     require(y.dtype == np.float32 and y.rank and y.data.size and 1 < np.abs(y.data).max() < 300)
     return y
+
+
+def product_of_narrow_floats(g):
+    """Its scales are float16, or its levels are float8. No number has more digits than a half."""
+    require(g.opset >= 19)
+    float8 = g.pick(ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2)
+    real, dtype = g.pick(
+        *[(np.float16, g.storage_type(bytes_only=True))] * 2,
+        (np.float16, float8),
+        (np.float32, float8),
+    )
+    zero = (
+        0 if dtype is float8 else 128 * (dtype == np.uint8) + g.pick(0, 0, 3) * (not g.is_symmetric)
+    )
+    g.is_regular &= dtype is not float8 or g.edit == "dequantize"  # Conventions are about integers.
+    g.integer_layers += dtype is not float8
+
+    def rounded(x, scale):
+        return g.floats(
+            g.rounded(
+                replace(x, exact=True),
+                Grid(np.asarray(scale, real), np.asarray(zero).astype(dtype)),
+            )
+        )
+
+    depth, grid = (
+        g.between(1, 3),
+        Grid(np.asarray(1 / 2, real), np.zeros((), dtype if dtype is float8 else np.int8)),
+    )
+    x = rounded(g.input(real(g.numbers().integers(-24, 25, [2, depth]) / 16)), 1 / 4)
+    w = real(g.numbers().integers(-3, 4, [depth, g.between(1, 3)]) / 2)
+    w = (
+        g.rounded(g.constant(w), grid)
+        if g.chance()
+        else Quantized(g.constant(grid.levels(w)), grid, g.parameters(grid))
+    )
+    y = g.add("MatMul", x, g.floats(w), gain=_gain(w))
+    y = g.add("Relu", y) if g.chance(3) else y
+    return g.add("Cast", y if g.chance(4) else rounded(y, 1 / 2), to=TensorProto.FLOAT)
 
 
 def table(g):
@@ -310,6 +368,19 @@ def arithmetic(g):
             g, f"com.microsoft.QLinear{kind}", compute, x.operands + y.operands, x.grid.dtype
         )
     return _ending(g, compute())
+
+
+def selection(g):
+    x = _bytes(g, g.tensor())
+    y, condition = _partner(g, x, x.shape), g.input(g.numbers().random(x.shape) < 0.5)
+
+    def compute():
+        return g.add("Where", condition, g.floats(x), g.floats(y))
+
+    if g.form("operators") != "operators":
+        return _ending(g, compute())
+    operands = [condition, *x.operands, *y.operands]
+    return _fused(g, "com.microsoft.QLinearWhere", compute, operands, x.grid.dtype)
 
 
 def scaling(g):
@@ -382,6 +453,17 @@ def move(g):
     return moved
 
 
+def pool_with_the_channels_last(g):
+    x = _bytes(g, g.tensor((4, 4)))
+    with g.aside():
+        image = g.add("Transpose", g.floats(x), perm=[0, 3, 1, 2])
+        y = g.add("Transpose", g.add("MaxPool", image, kernel_shape=[1, 2]), perm=[0, 2, 3, 1])
+    known = [x.grid.levels(y.data)]
+    levels = g.add("com.microsoft.NhwcMaxPool", x.levels, kernel_shape=[1, 2], known=known)
+    g.steps[levels.name] = float(x.grid.scale)
+    return replace(x, levels=g.inherit(levels, y), shared=None)
+
+
 def concatenation(g):
     x, is_fused = g.tensor(), g.form("operators") == "operators"
     x = _bytes(g, x) if is_fused else g.quantized(x)
@@ -436,7 +518,8 @@ def loop(g):
 
 
 LAYERS = (
-    *[convolution] * 5, *[product] * 4, gemm, gemm, attention, blocked_product, of_a_language_model,
-    table, activation, activation, arithmetic, arithmetic, scaling, average, *[move] * 5,
+    *[convolution] * 5, *[product] * 4, gemm, gemm, attention, blocked_product, table,
+    of_a_language_model, of_a_language_model, product_of_narrow_floats, activation, activation,
+    arithmetic, arithmetic, selection, scaling, average, *[move] * 5, pool_with_the_channels_last,
     concatenation, requantization, branches, loop,
 )  # fmt: skip

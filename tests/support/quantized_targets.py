@@ -1,5 +1,6 @@
 """Draws what a random quantized graph is compiled for, and holds the output against that."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -69,9 +70,7 @@ class Quantized(Ordinary):
                 head = f'extends = "{options["runtime"]}"'
             path.write_text(f"{head}\n{tomlkit.dumps({'quantization': random_section(graph)})}")
             options["target_file"] = path
-        if "start_at" in options or not any(
-            "uantizeLinear" in n.op_type for n in nodes(source.graph)
-        ):
+        if "start_at" in options or not _quantized(nodes(source.graph)):
             graph.edit = None  # The cut may hide a Relu that a grid stands for.
         limits = options["target_file"].read_text() if "target_file" in options else ""
         runtime = runtime_named(options["runtime"]) if "runtime" in options else None
@@ -120,6 +119,10 @@ class Quantized(Ordinary):
             )
 
 
+def _quantized(nodes):
+    return [n for n in nodes if re.search("Q[A-Z]|uantize|Integer|NBits|Bnb4|Packed", n.op_type)]
+
+
 def _is_whole(graph, options):
     return graph.is_regular and _FIXING.isdisjoint(options)
 
@@ -128,6 +131,8 @@ def _may_saturate(model):
     """A cheap test, which spares most graphs a file."""
     kinds = (*_FUSED_LAYERS, *_INTEGER_PRODUCTS)
     written = _Written(model)
+    if written.of_kind("DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "QAttention"):
+        return True
     signs = {each.data_type for each in written.constants.values()} & {DType.INT8, DType.UINT8}
     is_mixed = len(signs) > 1 or written.of_kind("DynamicQuantizeLinear", "Cast")
     return bool(is_mixed and written.of_kind(*kinds))
@@ -172,9 +177,7 @@ class _Written:
 
 def _assert_form(graph, options, model, convention):
     if graph.edit == "dequantize":
-        rounding = (n for n in model.nodes if n.op_type.startswith(("QLinear", "QGemm", "Dynamic")))
-        left = [*rounding, *model.of_kind(_Q, *_INTEGER_PRODUCTS)]
-        assert not left, f"{left[0].op_type} is left"
+        assert not (left := _quantized(model.nodes)), f"{left[0].op_type} is left"
     if not convention.stated:
         return
     _assert_forms(model, convention)

@@ -48,19 +48,27 @@ class Weight(NamedTuple):
         return Tensor(dtype, levels.shape, lambda: grid.numbers(levels.array()))
 
 
-def stated_grid(op: Op) -> Grid | None:
-    """That of a QuantizeLinear or DequantizeLinear on integers, if its parameters are constant."""
+def division_type(quantizer: Op) -> DType:
+    """Before version 23 it is left open, and onnxruntime uses float."""
+    if quantizer.version < 23:
+        return FLOAT
+    dtype = DType(quantizer.attr("precision") or quantizer.operands[1].dtype)
+    return dtype if dtype.is_float and dtype.bits >= 16 else FLOAT
+
+
+def any_grid(op: Op) -> Grid | None:
+    """That of a QuantizeLinear or DequantizeLinear whose parameters are constant.
+
+    Its levels may be narrow floats. Its scale has the type in which the operator computes.
+    """
     if op.kind not in (Q, DQ) or not all(each.const for each in op.operands[1:]):
         return None
-    ends = op.operands[0], op.results[0]
-    levels, numbers = ends if op.kind == DQ else ends[::-1]
-    if not (levels.dtype.is_integer and numbers.dtype is op.operands[1].dtype):
-        return None
-    if op.kind == Q and (
-        numbers.dtype is not FLOAT or op.attr("precision") not in (None, 0, FLOAT)
-    ):
-        return None
+    levels = op.operands[0] if op.kind == DQ else op.results[0]
+    dtype = op.results[0].dtype if op.kind == DQ else division_type(op)
     scale, *zeros = (each.const.array() for each in op.operands[1:] if each.const)
+    if not (dtype and levels.dtype) or (levels.dtype.is_float and any(map(np.any, zeros))):
+        return None
+    scale = scale.astype(dtype.numpy, copy=False)
     zero = zeros[0].astype(np.int32) if zeros else np.zeros(scale.shape, np.int32)
     if scale.size == zero.size == 1:
         return Grid(levels.dtype, scale.reshape(()), zero.reshape(()))
@@ -68,6 +76,29 @@ def stated_grid(op: Op) -> Grid | None:
     if axis is None or not shape or scale.shape != zero.shape or not scale.size:
         return None
     return Grid(levels.dtype, scale, zero, axis % len(shape), block)
+
+
+def stated_grid(op: Op) -> Grid | None:
+    """The same, if the levels are integers, and the operator has one float type throughout.
+
+    That of a QuantizeLinear must be float.
+    """
+    if (grid := any_grid(op)) is None or not grid.dtype.is_integer:
+        return None
+    others = [op.results[0].dtype] if op.kind == DQ else [op.operands[0].dtype, FLOAT]
+    is_plain = {DType.of(grid.scale.dtype), *others} == {op.operands[1].dtype}
+    return grid if is_plain else None
+
+
+def converted_constant(op: Op) -> Tensor | None:
+    """What a QuantizeLinear or DequantizeLinear makes of a constant. It is computed when read."""
+    if not (op.kind in (Q, DQ) and (data := op.operands[0].const) and (grid := any_grid(op))):
+        return None
+    if op.kind == DQ:
+        return Weight(data, grid).floats()
+    if not grid.scale.all() or (grid.dtype.is_float and op.attr("saturate") == 0):
+        return None
+    return Tensor(grid.dtype, data.shape, lambda: grid.levels(data.array()))
 
 
 def single_grid(op: Op) -> Grid | None:

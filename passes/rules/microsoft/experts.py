@@ -10,13 +10,15 @@ from onnxc.ir.dtypes import FLOAT, UINT8
 from onnxc.passes.formulas.axes import transposed
 from onnxc.passes.formulas.searching import true_positions
 from onnxc.passes.rewriting import Builder, Decline, Expr, Match, decomposes, present, require
+from onnxc.passes.rewriting.builder import pinned
 from onnxc.passes.rules.microsoft.activations import silu
+from onnxc.passes.rules.microsoft.quantized.packed_weights import first, levels_of
 
 Pick: TypeAlias = Callable[[Expr], Expr]
 """Takes the wanted experts out of a tensor that has all of them along its first axis."""
 
-_QUANTIZED = "com.microsoft.QMoE"
-_KINDS = f"com.microsoft.MoE {_QUANTIZED}"
+_PLAIN, _QUANTIZED = "com.microsoft.MoE", "com.microsoft.QMoE"
+_KINDS = f"{_PLAIN} {_QUANTIZED}"
 _NEGLIGIBLE = 1e-8
 """QMoE leaves out an expert whose share is no greater."""
 _LEAST_SCORE = 1e-20
@@ -64,9 +66,12 @@ def _shares(op: Match) -> Expr:
     return b.Where(shares > (_NEGLIGIBLE if is_quantized else 0), shares, 0)
 
 
-def _unpacked(octets: Expr, count: Expr, bits: int) -> Expr:
+def _unpacked(octets: Expr, count: Expr, bits: int, centred: bool = False) -> Expr:
     """The first `count` codes in each row of bytes. The low bits come first."""
-    return octets if bits == 8 else octets.b.Unpack(octets, count, bits=bits, axis=octets.rank - 1)
+    if bits == 3:
+        return octets.b.Unpack(octets, count, bits=bits, axis=octets.rank - 1)
+    sizes = [*octets.dims[:-1], octets.dim(-1) * (8 // bits)]
+    return first(levels_of(octets, bits, sizes, centred), count)
 
 
 def _dequantized(op: Match, layer: str, pick: Pick, depth: Expr) -> Expr:
@@ -82,32 +87,39 @@ def _dequantized(op: Match, layer: str, pick: Pick, depth: Expr) -> Expr:
     require(octets.dtype is UINT8, f"its weights are {octets.dtype}")
 
     count = b.product(scales.dims[:2])
-    codes = _unpacked(octets.reshape(count, b.product(octets.dims) / count), depth, bits)
-    if zeros is None:
-        zeros = b.full(scales.dims, 2 ** (bits - 1), UINT8)
-    else:
+    is_centred = zeros is None and octets.is_const and bits != 3
+    rows = octets.reshape(count, b.product(octets.dims) / count)
+    codes = _unpacked(rows, depth, bits, is_centred)
+    if zeros is not None:
         require(zeros.rank == scales.rank, "its zero points and its scales differ in rank")
-        zeros = _unpacked(zeros, scales.dim(-1), bits)
-    scales = scales.cast(FLOAT)
-    if scales.rank == 2:
-        return b.DequantizeLinear(codes, scales.flatten(), zeros.flatten(), axis=0)
+        zeros = _unpacked(zeros, scales.dim(-1), bits).cast(codes.dtype)
+    elif not is_centred:
+        zeros = b.full(scales.dims, 2 ** (bits - 1), UINT8)
+    shape = count, *scales.dims[2:]
+    scales, zeros = (
+        scales.cast(FLOAT).reshape(*shape),
+        None if zeros is None else zeros.reshape(*shape),
+    )
+    if scales.rank == 1:
+        return b.DequantizeLinear(codes, scales, zeros, axis=0)
     require(block, "it has scales for blocks, and no block_size")
-    if bits in (2, 8):
+    if bits in (2, 8) and not op.options.unrounds(op.raw.names):
         error = "it computes in float, and onnxruntime's CPU kernel with activations of 8 bits"
         op.approximate("float-activations", error)
-    scales, zeros = (each.reshape(count, each.dim(2)) for each in (scales, zeros))
     return b.DequantizeLinear(codes, scales, zeros, axis=1, block_size=block)
 
 
-def _layer(op: Match, layer: str, pick: Pick, columns: Expr) -> Expr:
-    """Older models declare the weights as [experts, in, out], but all store them [out, in]."""
-    b, depth = op.b, columns.dim(-2)
-    stored, bias = (op.optional(f"{layer}_experts_{name}") for name in ("weights", "bias"))
-    stored = pick(present(stored))
+def _weights(op: Match, layer: str, pick: Pick, depth: Expr) -> Expr:
+    """Older models declare them as [experts, in, out], but all store them [out, in]."""
+    stored = pick(present(op.optional(f"{layer}_experts_weights")))
     weights = _dequantized(op, layer, pick, depth) if op.kind == _QUANTIZED else stored
     count = stored.dim(0)
-    weights = weights.reshape(count, b.product(weights.dims) / (count * depth), depth)
-    y = b.MatMul(weights.at_least_float(), columns)
+    return weights.reshape(count, op.b.product(weights.dims) / (count * depth), depth)
+
+
+def _layer(op: Match, layer: str, pick: Pick, columns: Expr) -> Expr:
+    weights, bias = _weights(op, layer, pick, columns.dim(-2)), op.optional(f"{layer}_experts_bias")
+    y = op.b.MatMul(weights.at_least_float(), columns)
     return y if bias is None else y + pick(bias).at_least_float().unsqueeze(2)
 
 
@@ -172,6 +184,19 @@ def all_experts_at_once(op: Match, b: Builder) -> Expr:
     shares = transposed(_shares(op)).unsqueeze(2)
     parts = b.Where(shares > 0, _answers(op, _tokens(op), lambda each: each) * shares, 0)
     return parts.sum(0).reshape(*op.inputs[0].dims).cast(op.dtype)
+
+
+def as_a_plain_mixture(op: Match) -> Expr:
+    """A QMoE as a MoE, for the passes that choose how weights are stored."""
+    _require_a_cpu_form(op)
+    require(op.optional("router_weights") is None)
+    x, logits = op.inputs[:2]
+    inner = _weights(op, "fc1", lambda each: each, present(op.optional("fc2_scales")).dim(1))
+    outer = _weights(op, "fc2", lambda each: each, inner.dim(1) / (1 + op.attrs["swiglu_fusion"]))
+    biases = [op.optional(f"{layer}_experts_bias") for layer in ("fc1", "fc2")]
+    operands = x, logits, inner.cast(x.dtype), biases[0], outer.cast(x.dtype), biases[1]
+    attrs = {name: op.attrs[name] for name in pinned(_PLAIN).attributes}
+    return op.b.op(_PLAIN, *operands, **attrs | {"normalize_routing_weights": 1})
 
 
 def _in_the_best_groups(op: Match, biased: Expr, size: int) -> Expr:

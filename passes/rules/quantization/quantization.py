@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnxc.dialects.onnx.quantized import weight_of
+from onnxc.dialects.onnx.quantized import division_type, weight_of
 from onnxc.ir.dtypes import DOUBLE, FLOAT, FLOAT16, UINT8, DType
 from onnxc.ir.types import TensorType
 from onnxc.passes.formulas.narrow_types import FLOAT8, NO_FRACTION, carriers, rounded_to_half
@@ -45,14 +45,6 @@ def _single_zero_point(op: Match, dtype: DType) -> Expr | None:
         return zero.scalar()
     low, high = zero.bounds
     return op.b.constant(low, dtype) if low == high else None
-
-
-def _precision(op: Match) -> DType:
-    """The type of the division. Before version 23 it is left open, and onnxruntime uses float."""
-    if "precision" not in op.attrs:
-        return FLOAT
-    dtype = DType(op.attrs["precision"] or op.inputs[1].dtype)
-    return dtype if dtype.is_float and dtype.bits >= 16 else FLOAT
 
 
 def _takes(op: Match, dtype: DType) -> bool:
@@ -102,7 +94,7 @@ def type_from_the_zero_point(op: Match, b: Builder) -> Revision:
 @lowers("QuantizeLinear", 23)
 def one_float_type(op: Match, b: Builder) -> Revision:
     x, scale = op.inputs
-    require(x.dtype is scale.dtype and _precision(op) is FLOAT)
+    require(x.dtype is scale.dtype and division_type(op.raw) is FLOAT)
     return op.revised(precision=None)
 
 
@@ -150,7 +142,7 @@ def _with_parameters(op: Match, x: Expr, formula: Callable[[Expr, Expr, Expr], E
 
 def _quotient(op: Match, x: Expr, scale: Expr) -> Expr:
     """x / scale at the operator's precision, as a float unless it needs a double."""
-    dtype = _precision(op)
+    dtype = division_type(op.raw)
     if dtype is FLOAT16:  # onnxruntime divides halves as floats, and skips a Cast back and forth.
         return rounded_to_half(x.cast(dtype).cast(FLOAT) / scale.cast(dtype).cast(FLOAT))
     return (x.cast(dtype) / scale.cast(dtype)).cast(DOUBLE if dtype is DOUBLE else FLOAT)
@@ -163,7 +155,7 @@ def _quotient(op: Match, x: Expr, scale: Expr) -> Expr:
 def shifted_beforehand(op: Match, b: Builder) -> Expr:
     """Quantizing whole numbers by a scale of one only saturates them."""
     dtype = op.result.dtype
-    require(dtype.is_integer and _takes(op, dtype) and _precision(op) is not DOUBLE)
+    require(dtype.is_integer and _takes(op, dtype) and division_type(op.raw) is not DOUBLE)
 
     def shifted(x: Expr, scale: Expr, zero: Expr) -> Expr:
         return b.Round(_quotient(op, x, scale)) + zero
@@ -174,7 +166,7 @@ def shifted_beforehand(op: Match, b: Builder) -> Expr:
 @decomposes("QuantizeLinear", *_VERSIONS)
 def quantize_floats(op: Match, b: Builder) -> Expr:
     x, scale = op.inputs
-    require(_precision(op) is FLOAT and {x.dtype, scale.dtype} != {FLOAT})
+    require(division_type(op.raw) is FLOAT and {x.dtype, scale.dtype} != {FLOAT})
     require(op.target.has(op.kind))
     return op.again(x.cast(FLOAT), scale.cast(FLOAT), _zero_point(op), precision=None)
 
@@ -193,7 +185,7 @@ def quantize_to_wider_integers(op: Match, b: Builder) -> Expr:
 @decomposes("QuantizeLinear", *_VERSIONS)
 def quantize_the_quotient(op: Match, b: Builder) -> Expr:
     dtype = op.result.dtype
-    require(_takes(op, dtype) and _precision(op) is not DOUBLE)
+    require(_takes(op, dtype) and division_type(op.raw) is not DOUBLE)
     zero = _single_zero_point(op, dtype)
     require(zero is not None)
     quotient = _with_parameters(op, op.inputs[0], lambda x, scale, _: _quotient(op, x, scale))

@@ -284,3 +284,39 @@ def test_a_body_that_gives_a_dequantized_value_has_a_dequantizer_of_its_own():
     graph = check(text, X | {"c": True}, **wanting(forms=["pairs"])).model.graph
     read = [name for node in nodes(graph) for name in node.input]
     assert all(read.count(n.output[0]) == 1 for n in graph.node if n.op_type == "DequantizeLinear")
+
+
+def pooled_and_multiplied(grid):
+    body = f"""q = QuantizeLinear(x, s, z)  w = DequantizeLinear(k, s, z)
+        p = com.microsoft.QLinearAveragePool<kernel_shape = [2]>(q, s, z, {grid})
+        a = DequantizeLinear(p, {grid})  y = Conv(a, w)"""
+    return parse(model(body), 21, ', "com.microsoft": 1')
+
+
+@needs_current_kernels
+@pytest.mark.parametrize("grid", ["t, z", "s, z"])
+def test_the_layer_after_a_mean_of_levels_stays_in_integers(grid):
+    options = wanting(forms=["pairs"]) | {"atol": 1e-4}
+    result = check(pooled_and_multiplied(grid), X, without="com.microsoft", **options)
+    assert result._session.report().output.integer_share == 1
+    assert ("Div" in operators(result.model)) is (grid == "s, z")  # Only then are ties common.
+
+
+@needs_current_kernels
+def test_a_block_with_one_scale_is_restated_at_the_targets_version():
+    text = """(float[3,2] x) => (float[3,1] y) <int8[2,1] k = {5, -9}, float[1,1] s = {0.5}> {
+        w = DequantizeLinear<axis = 0, block_size = 2>(k, s)  y = MatMul(x, w) }"""
+    module = onnxc.lift(parse(text))
+    options = {"target_opset": 25, "target_file": {"quantization": {"forms": ["weights"]}}}
+    for name in ("type-inference", "opset-downgrade", "quantized-placement"):
+        onnxc.run_pass(module, name, **options)
+    assert [op.version for op in module.graph.ops if op.kind == "DequantizeLinear"] == [25]
+
+
+@pytest.mark.parametrize(("saturates", "share"), [(False, 1), (True, 0)])
+def test_a_layer_whose_weights_became_unsigned_does_not_count_as_integers(saturates, share):
+    text = model(f"{pair('a', 'x')} w = DequantizeLinear(n, s)  y = MatMul(a, w)").replace(
+        "<float s", "<int8[4,1] n = {127, 127, -3, 9}, float s"
+    )
+    result = check(text, X, **wanting(saturates=saturates))
+    assert result._session.report().output.integer_share == share

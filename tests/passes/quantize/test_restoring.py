@@ -1,11 +1,12 @@
-"""onnxruntime's quantized Attention, embeddings and LSTM on the way back to floats."""
+"""The way back to floats, from onnxruntime's fused layers, packed weights and unusual pairs."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
 
 import onnxc
-from harness import needs_current_kernels, noise, operators, parse, run
+from harness import check, needs_current_kernels, nodes, noise, operators, parse, run
 
 pytestmark = needs_current_kernels
 
@@ -66,3 +67,70 @@ def test_they_become_their_float_twins(case, target, is_named):
     assert TensorProto.INT8 not in {each.data_type for each in result.model.graph.initializer}
     np.testing.assert_allclose(run(result.model, feed)[0], run(twin, feed)[0], atol=1e-5)
     assert onnxc.check(source, result, inputs=feed)
+
+
+def octets(*shape):
+    return np.random.default_rng(0).integers(64, size=shape, dtype=np.uint8)
+
+
+def scales(*shape):
+    return np.float32(abs(noise(*shape)) / 16 + 0.01)
+
+
+_PRODUCT = "(float[2,64] x) => (float[2,64] y) { y = com.microsoft.%s }"
+_LOOKUP = "(int64[2] x) => (float[2,32] y) { y = com.microsoft.%s }"
+PACKED = {
+    "codebook": lambda: built(
+        _PRODUCT % "MatMulBnb4<K=64, N=64, block_size=32, quant_type=1>(x, w, s)",
+        w=octets(2048), s=scales(128),
+    ),
+    "float zero points": lambda: built(
+        _PRODUCT % "MatMulNBits<K=64, N=64, block_size=32, bits=4>(x, w, s, z)",
+        w=octets(64, 2, 16), s=scales(128), z=scales(128) * 50,
+    ),
+    "experts": lambda: built(
+        _PRODUCT % 'QMoE<k=2, activation_type="swiglu", swiglu_fusion=1>(x, p, w, s,, v, s)',
+        p=np.float32(noise(2, 3)), w=octets(3, 64, 32), s=scales(3, 64), v=octets(3, 64, 16),
+    ),
+    "gguf table": lambda: built(
+        _LOOKUP % "GatherPacked<K=32, packed_type=2, output_dtype=1>(w, x)", w=octets(99, 18)
+    ),
+    "float8 table": lambda: built(
+        _LOOKUP % "GatherBlockQuantized<block_size=16>(w, x, s)",
+        w=noise(99, 32).astype(ml_dtypes.float8_e4m3fn), s=scales(99, 2),
+    ),
+}  # fmt: skip
+
+
+def types_of_weights(graph):
+    graphs = [graph, *(a.g for node in nodes(graph) for a in node.attribute)]
+    return {w.data_type for each in graphs for w in each.initializer if np.prod(w.dims) > 256}
+
+
+@pytest.mark.parametrize("case", PACKED)
+@pytest.mark.parametrize("options", [{"dequantize": True}, {"runtime": "qnn"}])
+def test_packed_weights_are_stored_as_floats(case, options):
+    source = PACKED[case]()
+    feed = {"x": np.int64([98, 3]) if "table" in case else np.float32(noise(2, 64))}
+    result = onnxc.compile(source, **options).model
+    assert types_of_weights(result.graph) == {TensorProto.FLOAT}
+    np.testing.assert_allclose(run(result, feed)[0], run(source, feed)[0], atol=1e-4)
+
+
+def test_experts_stay_quantized_where_the_target_keeps_weights():
+    result = onnxc.compile(PACKED["experts"](), runtime="openvino").model
+    assert types_of_weights(result.graph) == {TensorProto.INT8}
+
+
+@pytest.mark.parametrize(("zero", "least"), [(0, 0), (128, -np.inf)])
+def test_a_pair_whose_scale_arrives_at_run_time_is_taken_away(zero, least):
+    text = f"""(float[4] x, float s) => (float[4] y) <uint8 z = {{{zero}}}> {{
+        a = Neg(x)  q = QuantizeLinear(a, s, z)  y = DequantizeLinear(q, s, z) }}"""
+    want = [[(-noise(4)).clip(least)]]
+    check(text, {"x": noise(4), "s": 0.5}, want=want, targets=[21], dequantize=True)
+
+
+def test_levels_that_are_read_along_another_axis_are_no_pair():
+    text = """(float[2,2] x) => (float[2,2] y) <float[2] s = {0.5, 2}> {
+        q = QuantizeLinear<axis = 0>(x, s)  y = DequantizeLinear<axis = 1>(q, s) }"""
+    check(text, {"x": [[1, 2], [4, 8]]}, targets=[21], dequantize=True)

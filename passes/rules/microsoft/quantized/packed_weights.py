@@ -90,10 +90,11 @@ def _constant_levels(octets: Tensor, bits: int, shape: tuple[int, ...], centred:
 
 def first(x: Expr, count: Expr | int) -> Expr:
     """The start of the last axis."""
-    if x.b.vector(count).elements == x.shape[-1:]:
+    (size,) = x.b.vector(count).elements or [None]
+    if size == x.shape[-1]:
         return x
-    if (tensor := x.value.const) and isinstance(count, int) and count < tensor.shape[-1]:
-        start = Tensor(x.dtype, (*tensor.shape[:-1], count), lambda: tensor.array()[..., :count])
+    if (tensor := x.value.const) and isinstance(size, int) and size < tensor.shape[-1]:
+        start = Tensor(x.dtype, (*tensor.shape[:-1], size), lambda: tensor.array()[..., :size])
         return x.b.constant(start)
     return x.slice(-1, 0, count)
 

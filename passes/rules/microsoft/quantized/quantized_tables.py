@@ -49,17 +49,13 @@ def _gathered(
     take: Callable[[Expr, Expr, int], Expr] = Expr.take,
 ) -> Expr:
     """`rows(table, length, indices, centred)` gathers levels from rows of that length."""
-    b, (data, _, scales), zeros = op.b, op.inputs, op.optional("zero_points")
+    (data, _, scales), zeros = op.inputs, op.optional("zero_points")
     axis, blocked = (data.axis(op.attrs[f"{each}_axis"]) for each in ("gather", "quantize"))
     block = op.attrs["block_size"]
     if block < (0 if data.dtype.is_float else 1):
         raise MalformedError(f"its block_size is {block}")
     indices, is_inside = _places(op, axis)
-
-    def blocks_of(places: Expr) -> Expr:
-        return places / block if block else places * 0
-
-    chosen = blocks_of(indices) if axis == blocked else indices
+    chosen = _blocks_of(indices, block) if axis == blocked else indices
     per_byte = 8 // op.attrs["bits"] if data.dtype is UINT8 else 1
     levels = rows(data, data.dim(-1) * per_byte, indices, zeros is None)
     zeros = None if zeros is None else rows(zeros, scales.dim(-1), chosen, False)
@@ -73,12 +69,20 @@ def _gathered(
         result = (numbers * scales.cast(FLOAT)).cast(scales.dtype)
     else:
         blocked += (indices.rank - 1) * (blocked > axis)
-        if data.dtype.is_float:
-            groups = blocks_of(b.iota(levels.dim(blocked)))
-            result = dequantized_groups(levels, scales, None, blocked, groups)
-        else:
-            result = dequantized_blocks(levels, scales, zeros, blocked, block)
+        result = _numbers(levels, scales, zeros, blocked, block)
     return _or_zeros(op, result, is_inside, axis)
+
+
+def _blocks_of(places: Expr, block: int) -> Expr:
+    return places / block if block else places * 0
+
+
+def _numbers(levels: Expr, scales: Expr, zeros: Expr | None, axis: int, block: int) -> Expr:
+    """Narrow floats have no zero point, and their scales may broadcast."""
+    if levels.dtype.is_integer:
+        return dequantized_blocks(levels, scales, zeros, axis, block)
+    groups = _blocks_of(levels.b.iota(levels.dim(axis)), block)
+    return dequantized_groups(levels, scales, None, axis, groups)
 
 
 def _places(op: Match, axis: int) -> tuple[Expr, Expr | None]:
@@ -97,7 +101,7 @@ def _or_zeros(op: Match, result: Expr, is_inside: Expr | None, axis: int) -> Exp
 def from_a_quantized_weight(op: Match) -> Expr:
     """A plain Gather, for the passes that choose how weights are stored."""
     (data, _, scales), zeros, block = op.inputs, op.optional("zero_points"), op.attrs["block_size"]
-    require(stored(data).const and scales.is_const and data.dtype.is_integer and block > 0)
+    require(stored(data).const and scales.is_const and (block > 0 or data.dtype.is_float))
     axis, blocked = (data.axis(op.attrs[f"{each}_axis"]) for each in ("gather", "quantize"))
     levels = data
     if data.dtype is UINT8:
@@ -106,7 +110,7 @@ def from_a_quantized_weight(op: Match) -> Expr:
         levels = levels_of(data, bits, [*rows, size * 8 // bits], centred=zeros is None)
         zeros = None if zeros is None else levels_of(zeros, bits, scales.lengths)
     indices, is_inside = _places(op, axis)
-    table = dequantized_blocks(levels, scales, zeros, blocked, block)
+    table = _numbers(levels, scales, zeros, blocked, block)
     return _or_zeros(op, table.take(indices, axis), is_inside, axis)
 
 
@@ -205,7 +209,7 @@ def rows_of_floats(op: Match, b: Builder) -> Expr:
 @decomposes("com.microsoft.GatherPacked")
 def rows_of_gguf_blocks(op: Match, b: Builder) -> Expr:
     """DequantizePacked has a fixed shape, so a number of rows that varies takes a loop."""
-    require(op.attrs["packed_type"] not in _PLAIN_FORMATS)
+    require(op.attrs["packed_type"] not in _PLAIN_FORMATS and not op.options.unrounds(op.raw.names))
     (data, indices), numbers = op.inputs, _row_numbers(op).flatten()
     if numbers.value.static_shape:
         rows = _decoded(op, data.take(numbers).flatten(), numbers.length(0))
@@ -218,7 +222,8 @@ def rows_of_gguf_blocks(op: Match, b: Builder) -> Expr:
 
 @decomposes("com.microsoft.GatherPacked")
 def rows_of_the_decoded_table(op: Match, b: Builder) -> Expr:
-    """For a target without Loop, and for the formats that are decoded only from a constant."""
+    """For the way back to floats, for a target without Loop, and for the formats that are decoded
+    only from a constant."""
     require(op.attrs["packed_type"] not in _PLAIN_FORMATS)
     data = op.inputs[0]
     octets = viewed(data, UINT8, (data.length(0) * data.length(1),))
