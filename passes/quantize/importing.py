@@ -97,6 +97,13 @@ def _absorb(context: Context, is_edited: bool) -> None:
             return _gets_float_weights(op, context)
         return is_edited or not target.accepts(op)
 
+    _open_fused_layers(context, anything)
+    apply_greedily(replace(context, target=anything), context.registry.absorbing, selects)
+
+
+def _open_fused_layers(context: Context, anything: Target) -> None:
+    """Those that are to get float weights, and hide their levels from the patterns."""
+
     def is_opened(op: Op) -> bool:
         if op.kind == "DequantizePacked":
             return _gets_float_weights(op, context)
@@ -113,7 +120,6 @@ def _absorb(context: Context, is_edited: bool) -> None:
     if any(map(is_opened, context.module.graph.walk())):
         lacking = replace(anything, without=_OPAQUE)
         convert(replace(context, target=lacking), is_opened, final=False)
-    apply_greedily(replace(context, target=anything), context.registry.absorbing, selects)
 
 
 def _is_a_lookup(op: Op) -> bool:

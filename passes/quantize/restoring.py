@@ -13,11 +13,10 @@ from onnxc.dialects.onnx.quantized import (
     LAYERS,
     Grids,
     Q,
+    Weight,
     any_grid,
     carried,
-    converted_constant,
     dynamic_source,
-    weight_of,
 )
 from onnxc.ir.graph import Module, Op, Value
 from onnxc.ir.range_analysis import range_of
@@ -84,10 +83,8 @@ def _restore(module: Module, readers: dict[Op, list[Op]]) -> None:
         if not readers.get(op):
             return None
         result = op.results[0]
-        if weight := weight_of(result):
-            plain = floats.of(weight)
-        elif numbers := converted_constant(op):
-            plain = Value.constant(numbers)
+        if (levels := op.operands[0].const) and (grid := any_grid(op)):
+            plain = floats.of(Weight(levels, grid))
         elif source := dynamic_source(result):
             plain = source
         elif first := _quantizer(op):
@@ -107,11 +104,10 @@ def _quantizer(last: Op) -> Op | None:
     first = last.operands[0].op
     if first is None or first.kind != Q:
         return None
-    is_laid_out_alike = last.operands[1].static_shape in ((), (1,)) or _layout(first) == _layout(
-        last
-    )
+    if last.operands[1].static_shape not in ((), (1,)) and _layout(first) != _layout(last):
+        return None
     parameters = zip_longest(first.operands[1:], last.operands[1:])
-    return first if is_laid_out_alike and all(starmap(_are_equal, parameters)) else None
+    return first if all(starmap(_are_equal, parameters)) else None
 
 
 def _layout(op: Op) -> tuple[int, int]:
@@ -148,9 +144,9 @@ def _implied_limits(last: Op) -> list[int | None]:
         is_positive = grid is None or (grid.scale > 0).all()
         return [0 if is_positive and highest == levels.dtype.limits[0] else None, None]
     scale = float(grid.scale)
-    return [
-        next(
-            (n for n in usual if abs(n - end * scale) <= scale * 0.51 < 0.25 or n == end == 0), None
-        )
-        for end, usual in zip(grid.steps, _USUAL_LIMITS)
-    ]
+
+    def is_at(limit: int, end: int) -> bool:
+        return abs(limit - end * scale) <= scale * 0.51 < 0.25 or limit == end == 0
+
+    ends = zip(grid.steps, _USUAL_LIMITS)
+    return [next((each for each in usual if is_at(each, end)), None) for end, usual in ends]
