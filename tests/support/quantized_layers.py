@@ -266,7 +266,8 @@ def of_a_language_model(g):
     fused = ("DynamicQuantizeLSTM", "QAttention", "QEmbedLayerNormalization")
     kind = g.pick("MatMulNBits", *on_weights, *fused)
     y = grow(g, [f"com.microsoft.{kind}"])
-    g.is_regular &= not any(g.feed[x].itemsize == 1 for x in g.nodes[-1].input if x in g.feed)
+    fed = [g.feed[name] for name in g.nodes[-1].input if name in g.feed]
+    g.is_regular &= bool(fed) and all(each.itemsize > 1 for each in fed)  # No levels are ports.
     require(y.dtype == np.float32 and y.rank and y.data.size and 1 < np.abs(y.data).max() < 300)
     return y
 

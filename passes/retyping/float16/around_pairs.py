@@ -27,16 +27,21 @@ class _Floats(Removal):
 
 
 _FLOATS = _Floats({FLOAT16: FLOAT})
+_QUANTIZERS, _DEQUANTIZERS = ((kind, f"com.microsoft.{kind}") for kind in (Q, DQ))
 
 
 @rule(Trigger(Role.NARROW, guard=lambda op, _: op.schema is not None))
 def in_floats(op: Match, b: Builder) -> list[Expr | None]:
-    if op.kind not in (Q, DQ):
+    if op.kind not in _QUANTIZERS + _DEQUANTIZERS:
         return _FLOATS.operator(op)
     require(FLOAT16 in (op.dtype, op.result.dtype))
     x, scale = (_FLOATS.operand(op, v, FLOAT) if v.dtype is FLOAT16 else v for v in op.inputs)
-    stated = {"precision" if op.kind == Q else "output_dtype": None}
-    return [op.again(x, scale, *op.operands[2:], **stated).cast(op.result.dtype)]
+    kind, operands = Q if op.kind in _QUANTIZERS else DQ, [x, scale, *op.operands[2:]]
+    if op.raw.domain:
+        result = b.op(kind, *operands, axis=op.attrs["axis"])
+    else:
+        result = op.again(*operands, **{"precision" if kind == Q else "output_dtype": None})
+    return [result.cast(op.result.dtype)]
 
 
 def widen(context: Context) -> None:
@@ -44,7 +49,7 @@ def widen(context: Context) -> None:
     graph, target = context.module.graph, context.target
     if context.module.malformed or context.options.restores_floats or not target.convention.stated:
         return
-    rounding = (op for op in graph.walk() if op.kind == Q and op.operands[0].const is None)
+    rounding = (op for op in graph.walk() if op.kind in _QUANTIZERS and not op.operands[0].const)
     if all(op.operands[0].dtype is not FLOAT16 or _is_taken(op, context) for op in rounding):
         return
     chosen = {op for op in _beside_levels(graph) if op.kind != "Cast"}
@@ -57,7 +62,7 @@ def widen(context: Context) -> None:
 def _is_taken(quantizer: Op, context: Context) -> bool:
     """As it is: its type, its grid and its place."""
     convention, grid = context.target.convention, any_grid(quantizer)
-    if convention.forms[:1] != ("pairs",) or convention.placement != "inputs":
+    if quantizer.domain or convention.forms[:1] != ("pairs",) or convention.placement != "inputs":
         return False
     if grid and grid.dtype.is_integer and not convention.takes_activations(grid):
         return False
@@ -68,16 +73,12 @@ def _beside_levels(graph: Region) -> set[Op]:
     """What makes or reads a quantized value, at once or through moves and clamps."""
     ops, quantized, rounded = list(graph.walk()), set[Value](), set[Value]()
     for op in ops:
-        if op.kind == DQ or not quantized.isdisjoint(carried(op)):
+        if op.kind in _DEQUANTIZERS or not quantized.isdisjoint(carried(op)):
             quantized.update(op.results)
     for op in reversed(ops):
         is_passed_on = (op.kind in CLAMPS or carried(op)) and not rounded.isdisjoint(op.results)
-        if op.kind == Q or is_passed_on:
+        if op.kind in _QUANTIZERS or is_passed_on:
             rounded.update(op.operands)
-    touched = quantized | rounded
-    return {
-        op
-        for op in ops
-        if op.kind == Q
-        or not (quantized.isdisjoint(op.operands) and touched.isdisjoint(op.results))
-    }
+    readers = {user for value in quantized for user in value.uses}
+    makers = {value.op for value in quantized | rounded if value.op}
+    return readers | makers | {op for op in ops if op.kind in _QUANTIZERS}

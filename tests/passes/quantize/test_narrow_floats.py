@@ -82,3 +82,12 @@ def test_dequantizing_takes_them_away(real, storage):
 def test_a_relu_that_was_dropped_before_a_pair_of_float16_comes_back():
     want = [[-(X @ ROUNDED_W).clip(0)]]
     check(layer(np.float16, np.uint8), {"x": X}, want=want, targets=[21], dequantize=True)
+
+
+def test_onnxruntimes_own_pairs_of_float16_stay_in_integers():
+    source = layer(np.float16, np.int8)
+    source.opset_import.add(domain="com.microsoft", version=1)
+    for node in source.graph.node[:2]:
+        node.domain = "com.microsoft"
+    result = check(source, {"x": X}, targets=[21], runtime="qnn")
+    assert result._session.report().output.integer_share == 1
