@@ -79,7 +79,16 @@ def _cause(context: Context, before: Estimate, origin: Origin) -> Op | None:
     """A layer that is left whole gets dearer if its operands no longer look quantized."""
     operands = before.ops[origin].operands if origin in before.ops else []
     origins = [origin, *(each.op.origin for each in operands if each.op)]
-    return next((before.ops.get(n) for n in origins if n in context.module.expanded), None)
+    op = next((before.ops.get(n) for n in origins if n in context.module.expanded), None)
+    return op if op and _types_agree(op) else None
+
+
+def _types_agree(op: Op) -> bool:
+    """An operator that was replaced early still reads its input, which may have a new type."""
+    typed = [
+        (f.variable, v.dtype) for f, v in op.typed_inputs() + op.typed_outputs() if f.homogeneous
+    ]
+    return len(set(typed)) == len(dict(typed))
 
 
 def _ways_out(context: Context, op: Op, measure: _Measure, after: Estimate) -> Iterator[str]:

@@ -166,14 +166,11 @@ def _factors(scale: Expr, levels: Expr) -> tuple[Expr, Expr]:
 
 @simplifies(DQ, FIRST)
 def moves_on_floats(op: Match, b: Builder) -> Expr:
-    """Levels that are only moved between a pair. The floats that are moved inherit their grid.
-
-    On the way back to floats, they may be a weight's too.
-    """
+    """Levels of a pair or a weight that are only moved. The floats inherit their grid."""
     grid, levels = present(single_grid(op.raw)), op.inputs[0].value
     move = present(levels.op)
     first = _unmoved(levels)
-    require(op.options.restores_floats if first.const else present(first.op).kind == Q)
+    require(first.const or present(first.op).kind == Q)
     moved, operands = _moved_levels(move, int(grid.zero)), Match(move, b, op.attempt).operands
     require(moved)
     for index, x in enumerate(operands):

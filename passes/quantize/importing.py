@@ -8,7 +8,7 @@ from dataclasses import replace
 from onnxc.dialects.onnx.opsets import release_of
 from onnxc.dialects.onnx.quantized import DQ, REARRANGING, Q
 from onnxc.dialects.onnx.traits import MOVES
-from onnxc.ir.graph import Op
+from onnxc.ir.graph import Op, Value
 from onnxc.ir.rewriter import remove_dead_code
 from onnxc.passes.conversion.driver import convert
 from onnxc.passes.quantize.conforming import conform, drop_repeated_pairs
@@ -76,7 +76,8 @@ def _gets_float_weights(op: Op, context: Context) -> bool:
 def unrestricted(context: Context) -> Target:
     """A target that has everything, for patterns that come before the conversion."""
     target, opsets = context.target, context.module.opsets
-    has_two_bits = any(op.attr("bits") == 2 for op in context.module.graph.walk())
+    attrs = (each for op in context.module.graph.walk() for each in op.attrs.items())
+    has_two_bits = any(name.endswith("bits") and value == 2 for name, value in attrs)
     opset = max(opsets.get("", 0), _TWO_BITS_SINCE if has_two_bits else PINNED_OPSET)
     opset = min(opset, _PAIRS_RUN_UNTIL)
     halves = (Consumer("halves", precision="float16"),) * target.computes_in_halves
@@ -89,7 +90,7 @@ def _absorb(context: Context, is_edited: bool) -> None:
     def selects(op: Op) -> bool:
         if op.kind == "Mul":
             return is_edited or not target.runs_dynamic_ranges or _scales_a_static_product(op)
-        if op.kind == DQ and (gather := op.operands[0].op) and _is_a_lookup(gather):
+        if op.kind == DQ and (gather := _lookup_behind(op.operands[0])):
             return is_edited or not (target.has(DQ) and target.accepts(gather))
         if op.kind in (Q, DQ) or op.kind in REARRANGING or _IS_OPERATOR_FORM.search(op.kind):
             return True
@@ -122,8 +123,9 @@ def _open_fused_layers(context: Context, anything: Target) -> None:
         convert(replace(context, target=lacking), is_opened, final=False)
 
 
-def _is_a_lookup(op: Op) -> bool:
-    return op.kind == "Gather" and op.operands[0].const is not None
+def _lookup_behind(levels: Value) -> Op | None:
+    op = levels.before(REARRANGING).op
+    return op if op and op.kind == "Gather" and op.operands[0].const else None
 
 
 def _scales_a_static_product(op: Op) -> bool:

@@ -102,7 +102,7 @@ def _restore(module: Module, readers: dict[Op, list[Op]]) -> None:
 def _quantizer(last: Op) -> Op | None:
     """The QuantizeLinear that this undoes, of any type, and with a scale from anywhere."""
     first = last.operands[0].op
-    if first is None or first.kind != Q:
+    if first is None or first.kind != Q or first.operands[0].const:  # Weights keep their error.
         return None
     if last.operands[1].static_shape not in ((), (1,)) and _layout(first) != _layout(last):
         return None

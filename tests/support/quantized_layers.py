@@ -308,7 +308,9 @@ def product_of_narrow_floats(g):
     )
     y = g.add("MatMul", x, g.floats(w), gain=_gain(w))
     y = g.add("Relu", y) if g.chance(3) else y
-    return g.add("Cast", y if g.chance(4) else rounded(y, 1 / 2), to=TensorProto.FLOAT)
+    y = g.add("Cast", y if g.chance(4) else rounded(y, 1 / 2), to=TensorProto.FLOAT)
+    g.results[:] = [x for x in g.results if x.dtype != float8]  # onnxruntime cannot return those.
+    return y
 
 
 def table(g):

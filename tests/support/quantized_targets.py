@@ -12,7 +12,6 @@ from choices import IN_HALVES, one_in
 from differential import Ordinary, agrees
 from harness import nodes, run
 from onnxc.ir.dtypes import DType
-from onnxc.passes.formulas.narrow_types import FLOAT8
 from onnxc.running.models import ModelFile
 from onnxc.running.saturation import without_saturation
 from onnxc.target.conventions import FORMS
@@ -93,15 +92,11 @@ class Quantized(Ordinary):
             options["keep_float"] = [random.choice([kind, node.output[0]])]
 
     def run(self, model, feed, folder):
-        """onnxruntime gives float8 as its bytes."""
-        is_loaded = isinstance(model, onnx.ModelProto)
-        outputs = (model if is_loaded else onnx.load(model, load_external_data=False)).graph.output
-        if not is_loaded:
+        if not isinstance(model, onnx.ModelProto):
             model = without_saturation(ModelFile(model)).path
         elif _may_saturate(model):
             model = without_saturation(ModelFile.of(model, folder)).path
-        dtypes = (DType(each.type.tensor_type.elem_type) for each in outputs)
-        return [y.view(t.numpy) if t in FLOAT8 else y for y, t in zip(run(model, feed), dtypes)]
+        return run(model, feed)
 
     def agrees(self, graph, value, got, want, least, options):
         """Only an edit, or halves, may move a result: at most as far as the roundings did."""

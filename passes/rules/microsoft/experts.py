@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from onnxc.ir.dtypes import FLOAT, UINT8
+from onnxc.ir.dtypes import FLOAT, UINT8, DType
 from onnxc.passes.formulas.axes import transposed
 from onnxc.passes.formulas.searching import true_positions
 from onnxc.passes.rewriting import Builder, Decline, Expr, Match, decomposes, present, require
@@ -66,12 +66,18 @@ def _shares(op: Match) -> Expr:
     return b.Where(shares > (_NEGLIGIBLE if is_quantized else 0), shares, 0)
 
 
-def _unpacked(octets: Expr, count: Expr, bits: int, centred: bool = False) -> Expr:
+def _is_a_weight(op: Match, octets: Expr, bits: int) -> bool:
+    """Whether the target reads these bytes as levels, so that no run has to unpack them."""
+    dtype = {2: DType.INT2, 4: DType.INT4, 8: DType.INT8}.get(bits)
+    return octets.is_const and dtype is not None and op.target.has("DequantizeLinear", dtype)
+
+
+def _unpacked(op: Match, octets: Expr, count: Expr, bits: int, centred: bool = False) -> Expr:
     """The first `count` codes in each row of bytes. The low bits come first."""
-    if bits == 3:
-        return octets.b.Unpack(octets, count, bits=bits, axis=octets.rank - 1)
-    sizes = [*octets.dims[:-1], octets.dim(-1) * (8 // bits)]
-    return first(levels_of(octets, bits, sizes, centred), count)
+    if _is_a_weight(op, octets, bits):
+        sizes = [*octets.dims[:-1], octets.dim(-1) * (8 // bits)]
+        return first(levels_of(octets, bits, sizes, centred), count)
+    return octets if bits == 8 else op.b.Unpack(octets, count, bits=bits, axis=octets.rank - 1)
 
 
 def _dequantized(op: Match, layer: str, pick: Pick, depth: Expr) -> Expr:
@@ -87,12 +93,12 @@ def _dequantized(op: Match, layer: str, pick: Pick, depth: Expr) -> Expr:
     require(octets.dtype is UINT8, f"its weights are {octets.dtype}")
 
     count = b.product(scales.dims[:2])
-    is_centred = zeros is None and octets.is_const and bits != 3
     rows = octets.reshape(count, b.product(octets.dims) / count)
-    codes = _unpacked(rows, depth, bits, is_centred)
+    is_centred = zeros is None and _is_a_weight(op, rows, bits)
+    codes = _unpacked(op, rows, depth, bits, is_centred)
     if zeros is not None:
         require(zeros.rank == scales.rank, "its zero points and its scales differ in rank")
-        zeros = _unpacked(zeros, scales.dim(-1), bits).cast(codes.dtype)
+        zeros = _unpacked(op, zeros, scales.dim(-1), bits).cast(codes.dtype)
     elif not is_centred:
         zeros = b.full(scales.dims, 2 ** (bits - 1), UINT8)
     shape = count, *scales.dims[2:]

@@ -320,3 +320,12 @@ def test_a_layer_whose_weights_became_unsigned_does_not_count_as_integers(satura
     )
     result = check(text, X, **wanting(saturates=saturates))
     assert result._session.report().output.integer_share == share
+
+
+@needs_current_kernels
+def test_advice_on_growth_survives_an_input_that_changed_its_type():
+    text = """(int8[N,3,H,W] x) => (float[A,B,C,D] y) <float s = {0.025}, int8 z = {-29}> {
+        p = com.microsoft.NhwcMaxPool<kernel_shape = [1, 2]>(x)  y = DequantizeLinear(p, s, z) }"""
+    source = parse(text, 17, ', "com.microsoft": 1')
+    result = onnxc.compile(source, 15, runtime="mnn", without="com.microsoft")
+    assert onnxc.check(source, result, inputs={"x": np.int8(noise(2, 3, 3, 2) * 30)})

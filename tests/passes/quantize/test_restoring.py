@@ -118,8 +118,8 @@ def test_packed_weights_are_stored_as_floats(case, options):
 
 
 def test_experts_stay_quantized_where_the_target_keeps_weights():
-    result = onnxc.compile(PACKED["experts"](), runtime="openvino").model
-    assert types_of_weights(result.graph) == {TensorProto.INT8}
+    result = onnxc.compile(PACKED["experts"](), 21, runtime="openvino").model
+    assert types_of_weights(result.graph) == {TensorProto.INT4}
 
 
 @pytest.mark.parametrize(("zero", "least"), [(0, 0), (128, -np.inf)])
@@ -134,3 +134,16 @@ def test_levels_that_are_read_along_another_axis_are_no_pair():
     text = """(float[2,2] x) => (float[2,2] y) <float[2] s = {0.5, 2}> {
         q = QuantizeLinear<axis = 0>(x, s)  y = DequantizeLinear<axis = 1>(q, s) }"""
     check(text, {"x": [[1, 2], [4, 8]]}, targets=[21], dequantize=True)
+
+
+def test_a_trained_weight_keeps_its_rounding_under_a_scale_that_arrives_at_run_time():
+    text = """(float s) => (float[2] y) <float[2] w = {0.3, 1.4}> {
+        q = QuantizeLinear(w, s)  y = DequantizeLinear(q, s) }"""
+    check(text, {"s": 0.5}, want=[[[0.5, 1.5]]], targets=[21], dequantize=True)
+
+
+def test_the_levels_of_a_weight_may_be_moved_before_they_are_read():
+    text = """() => (float[1,1,1] y) <uint8[1,1,2] k = {3, 9}, float s = {0.5}> {
+        m = MaxPool<kernel_shape = [2]>(k)  y = DequantizeLinear(m, s) }"""
+    result = check(text, {}, want=[[[[[4.5]]]]], targets=[21], dequantize=True)
+    assert "DequantizeLinear" not in operators(result.model)

@@ -102,8 +102,8 @@ def test_quantized_weights_stay_packed(attributes, bits, block, zeros):
     weights = quantized(attributes, bits, block)
     node = f"QMoE<{attributes}, expert_weight_bits={bits}>(x, r, u, s, c, v, t, d {zeros})"
     result = check_both_ways(model(node, weights), targets=(9, 21))
-    sizes = [numpy_helper.to_array(each).nbytes for each in result.model.graph.initializer]
-    assert max(sizes) <= max(weights["u"].nbytes, weights["s"].size * 4)
+    sizes = [len(each.raw_data) for each in result.model.graph.initializer]
+    assert weights["u"].nbytes <= max(sizes) <= max(weights["u"].nbytes, weights["s"].size * 4)
     assert "DequantizeLinear" in operators(result.model)
 
 
