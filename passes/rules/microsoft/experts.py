@@ -102,10 +102,8 @@ def _dequantized(op: Match, layer: str, pick: Pick, depth: Expr) -> Expr:
     elif not is_centred:
         zeros = b.full(scales.dims, 2 ** (bits - 1), UINT8)
     shape = count, *scales.dims[2:]
-    scales, zeros = (
-        scales.cast(FLOAT).reshape(*shape),
-        None if zeros is None else zeros.reshape(*shape),
-    )
+    scales = scales.cast(FLOAT).reshape(*shape)
+    zeros = None if zeros is None else zeros.reshape(*shape)
     if scales.rank == 1:
         return b.DequantizeLinear(codes, scales, zeros, axis=0)
     require(block, "it has scales for blocks, and no block_size")
