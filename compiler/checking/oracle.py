@@ -37,7 +37,7 @@ from onnxc.running.models import (
 from onnxc.running.padding import new_padding, unpadded
 from onnxc.running.rows import samples_of
 from onnxc.support.diagnostics import CompileError, OptionError
-from onnxc.support.options import Options, listed
+from onnxc.support.options import Options
 from onnxc.target.names import dtype_named
 
 _MAKES_NO_NUMBER = MOVES | {"Constant", "ConstantOfShape"}
@@ -222,9 +222,9 @@ def _dequantized(model: ModelProto, compilation: Compilation) -> ModelProto:
     """With that edit alone, and for no consumer. A cut may have taken named nodes away."""
     options = compilation.context.options
     known = {n for op in lift_module(model, options.definitions).graph.walk() for n in op.names}
-    kept = [name for name in listed(options.keep_float) if name in known or history(name)]
-    edits = {"dequantize": options.dequantize, "keep_float": () if options.float16 else kept}
-    if (edited := _repaired(model, compilation, **edits)) is None:
+    kept = [name for name in options.unrounded if name in known or history(name)]
+    edited = _repaired(model, compilation, dequantize=options.dequantize, keep_float=kept)
+    if edited is None:
         raise RunError("it cannot be taken out of quantization at its own opset")
     return edited
 

@@ -168,10 +168,12 @@ def separate_readers(context: Context) -> None:
     """
     is_stated = bool(context.target.convention.stated)
     first: dict[Value, list[Op]] = {}
-    main, last = set(context.module.graph.ops), context.module.graph.exit
+    graph = context.module.graph
+    bodies = [body for op in graph.walk() for body in op.regions.values()]
+    home = {op: region for region in (graph, *bodies) for op in region.ops}
 
     def visit(op: Op) -> Replacement | None:
-        if op.kind == Q and op in main and (grid := single_grid(op)):
+        if op.kind == Q and home[op] is graph and (grid := single_grid(op)):
             earlier = first.setdefault(op.operands[0], [])
             twin = next((each for each in earlier if grid.same(single_grid(each))), None)
             if twin and (is_stated or op.is_from_rule):
@@ -183,15 +185,14 @@ def separate_readers(context: Context) -> None:
         if not is_stated and is_weight(result):  # Each copy would be unpacked on its own.
             return None
         # A body that gives an outer value reads it, since it gets a copy of its own later.
-        is_outer = op in main
-        users = [u for u in result.uses if u.kind != "return" or (is_outer and u is not last)]
+        users = [user for user in result.uses if user is not home[op].exit]
         for user in users[1:]:
             copies.append(op.like(op.inputs, [copy := Value(result.type)]))
             copy.range, copies[-1].maker = result.range, Maker.RULE
             replace_operand([user], result, copy)
         return Replacement([op, *copies], op.outputs) if copies else None
 
-    rewrite_throughout(context.module.graph, visit)
+    rewrite_throughout(graph, visit)
 
 
 def _separate_levels(graph: Region) -> None:

@@ -329,3 +329,15 @@ def test_advice_on_growth_survives_an_input_that_changed_its_type():
     source = parse(text, 17, ', "com.microsoft": 1')
     result = onnxc.compile(source, 15, runtime="mnn", without="com.microsoft")
     assert onnxc.check(source, result, inputs={"x": np.int8(noise(2, 3, 3, 2) * 30)})
+
+
+def test_a_body_inside_a_body_has_a_dequantizer_of_its_own_too():
+    inner = f"""{pair("a", "x")} n = Neg(a)  r = If(c) <
+        then_branch = g () => (float[1,2,4] p) {{ {pair("p", "a")} }},
+        else_branch = h () => (float[1,2,4] e) {{ e = Abs(x) }}>  total = Add(n, r)"""
+    body = f"""y = If(c) <then_branch = i () => (float[1,2,4] total) {{ {inner} }},
+        else_branch = j () => (float[1,2,4] wave) {{ wave = Sin(x) }}>"""
+    text = model(body, "(float[1,2,4] x, bool c) => (float[1,2,4] y)")
+    found = list(nodes(check(text, X | {"c": True}, **wanting(forms=["pairs"])).model.graph))
+    read = [name for node in found for name in node.input]
+    assert all(read.count(n.output[0]) <= 1 for n in found if n.op_type == "DequantizeLinear")
