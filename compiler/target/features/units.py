@@ -296,7 +296,7 @@ def wide_levels(op: Op) -> bool:
 )
 def quantized_rows(op: Op) -> bool:
     """A QuantizeLinear reads an input that has two or three axes, or is a factor of a product."""
-    if op.kind != Q or (x := op.operands[0]).op or x.const:
+    if op.kind != Q or (x := op.operands[0].before(("Cast",))).op or x.const:
         return False
     readers = _readers(op, lambda each: each.kind in {Q, DQ} | REARRANGING)
     return len(x.shape or ()) in (2, 3) or any(each.kind in ("Gemm", "MatMul") for each in readers)

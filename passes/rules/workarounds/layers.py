@@ -164,7 +164,26 @@ def padded_beforehand(op: Match, b: Builder) -> Expr:
     return op.again(x, *op.operands[1:], **_spelled(op, axes))
 
 
+@works_around("quantized-patches", kinds="Conv")
+def on_whole_patches(op: Match, b: Builder) -> Expr:
+    """Windows that tile an image become its channels, and a kernel of one pixel reads those."""
+    axes, (x, w) = _explicit(op), op.inputs[:2]
+    require(len(axes) == 2 and all(each.kernel == each.span == each.stride for each in axes))
+    x, axes = _padded(x, axes) if any(each.before or each.after for each in axes) else (x, axes)
+    high, wide = (each.kernel for each in axes)
+    rows, columns = x.length(2) // high, x.length(3) // wide
+    require(rows and columns)
+    x = x.slice(2, 0, rows * high).slice(3, 0, columns * wide)
+    # In two steps, since RKNN may take a Transpose of five axes for that of windowed attention.
+    strips = b.Transpose(x.reshape(-1, high, columns, wide), perm=[0, 1, 3, 2])
+    patches = b.Transpose(strips.reshape(-1, rows, high * wide, columns), perm=[0, 2, 1, 3])
+    planes = patches.reshape(-1, x.length(1) * high * wide, rows, columns)
+    kernel = w.reshape(w.length(0), w.length(1) * high * wide, 1, 1)
+    return b.Conv(planes, kernel, op.optional("B"), group=op.attrs["group"])
+
+
 @works_around("strides", "unequal-strides", "strided-planes", kinds="AveragePool Conv MaxPool")
+@works_around("halved-colours", "quantized-patches", kinds="Conv")
 def every_window_and_then_some(op: Match, b: Builder) -> Expr:
     axes = _explicit(op)
     require(any(each.stride > 1 for each in axes))

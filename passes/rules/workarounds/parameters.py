@@ -30,7 +30,7 @@ def every_axis_by_name(op: Match, b: Builder) -> Expr:
     return b.op(op.kind, x, list(range(x.rank)), keepdims=keep)
 
 
-@works_around("negative-indices")
+@works_around("negative-indices", "negative-lookups")
 def indices_from_the_front(op: Match, b: Builder) -> Expr:
     require(op.kind != "OneHot")
     data, indices, *updates = op.inputs

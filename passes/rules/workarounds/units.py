@@ -41,7 +41,8 @@ def after_two_operands(op: Match, b: Builder) -> Expr:
     return op.again(with_itself(op.inputs[0]), *op.operands[1:])
 
 
-@works_around("float-constants", "narrow-sigmoids", "wide-levels")
+@works_around("clipped-levels", "float-constants", "narrow-sigmoids", "padded-levels")
+@works_around("regridded-moves", "rounded-biases", "summed-levels", "wide-levels")
 def on_floats(op: Match, b: Builder) -> Expr:
     """An optimizer would drop a copy before it looks for units."""
     first = next(each for each in op.raw.operands if each.const is None)
@@ -64,6 +65,7 @@ def in_floats_on_both_sides(op: Match, b: Builder) -> Expr:
 
 
 @works_around("asymmetric-weights", "stray-weights", "unusual-channels", kinds=DQ)
+@works_around("column-scales", "positive-filters", "transposed-zero-points", kinds=DQ)
 def unpacked(op: Match, b: Builder) -> Expr:
     return b.constant(present(weight_of(op.result.value)).floats())
 

@@ -16,6 +16,7 @@ CONSTANTS = """<float s = {0.0517}, uint8 z = {110}, float t = {0.0831}, uint8 f
     uint8 top = {255}, float six = {6}, float nought = {0}, int64[6] many = {2, 2, 2, 2, 2, 1},
     int64[4] few = {1, 2, 4, 4}, int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 1}>"""
 WEIGHT = f"w = {DQ}<axis = 0>(k, ks, kz) "
+SWAP = "Transpose<perm = [0, 1, 3, 2]>"
 LAYER = WEIGHT + f"b = {DQ}(c, fine)  l = Conv(a, w, b) "
 
 
@@ -52,7 +53,7 @@ def weights(model):
         ("Relu(l)", "t, floor", "q d Conv Relu q d"),
         ("Relu(l)", "t, z", "q d Conv q d Relu q d"),
         ("Clip(l, nought, six)", "fine, floor", "q d Conv Clip q d"),
-        ("Clip(l, nought, six)", "t, floor", "q d Conv q d Clip q d"),
+        ("Clip(l, nought, six)", "t, floor", "q d Conv q d Max Clip q d"),
     ],
 )
 def test_a_layer_is_rounded_before_a_clamp_that_its_grid_does_not_imply(clamp, grid, want):
@@ -116,7 +117,7 @@ def test_a_table_that_feeds_a_layer_stays_quantized(runtime):
         d = {DQ}(e, s, z)  g = Gather(d, i) {pair("a", "g")}
         w = {DQ}(m, s, mz)  h = MatMul(a, w) {pair("y", "h")} }}"""
     model = check(text, {"i": [3, 0, 1]}, opset=19, targets=[19], runtime=runtime).model
-    assert outline(model) == "Gather q d MatMul q d" and len(weights(model)) == 2
+    assert outline(model).endswith("Gather q d MatMul q d") and len(weights(model)) == 2
 
 
 @pytest.mark.parametrize("runtime", ["qnn", "rknn"])
@@ -138,6 +139,83 @@ def test_a_missing_zero_point_is_spelled_out():
     body = f"w = {DQ}<axis = 0>(k, ks)  h = Conv(a, w) {pair('y', 'h', 't, z')}"
     model = compiled(body, "rknn")
     assert outline(model) == "q d Conv q d" and [len(each) for each in weights(model)] == [3]
+
+
+@pytest.mark.parametrize(
+    ("body", "want"),
+    [
+        (f"h = Clip(a, nought, six) {pair('y', 'h')}", "q d Max Clip q d"),
+        (f"h = Clip(a, nought, six) {pair('y', 'h', 'fine, floor')}", "q d Clip q d"),
+        (f"h = Relu(a) {pair('y', 'h', 's, floor')}", "q d Max Relu q d"),
+        (f"h = {SWAP}(a) {pair('y', 'h', 's, floor')}", "q d Max Transpose q d"),
+        (f"h = {SWAP}(a) {pair('y', 'h', 't, floor')}", "q d Transpose q d"),
+    ],
+    ids=range(5),
+)
+def test_what_qnn_would_skip_on_levels_runs_in_floats(body, want):
+    assert outline(compiled(body, "qnn")) == want
+
+
+@pytest.mark.parametrize(("grid", "is_apart"), [("s, z", False), ("t, z", True)])
+def test_a_pad_on_qnn_changes_no_grid(grid, is_apart):
+    body = f'h = Pad<mode = "reflect">(a, pads) {pair("y", "h", grid)}'
+    assert ("Max Pad" in outline(compiled(body, "qnn", result=(1, 2, 6, 6)))) == is_apart
+
+
+def test_qnn_gets_no_pad_that_repeats_the_edge():
+    model = compiled('y = Pad<mode = "edge">(x, pads)', "qnn", result=(1, 2, 6, 6))
+    assert "Pad" not in operators(model)
+
+
+def test_a_lookup_of_levels_on_qnn_counts_from_the_front():
+    text = f"""(int64[3] i) => (float[3,2,1,1] y) {CONSTANTS} {{
+        w = {DQ}(k, s)  h = Gather(w, i) {pair("y", "h", "t, z")} }}"""
+    rule = "parameters.indices_from_the_front"
+    check(text, {"i": [-1, 0, -2]}, targets=[21], runtime="qnn", rule=rule, atol=1e-6)
+
+
+@pytest.mark.parametrize(("rows", "want"), [("3", "Gemm q d"), ("1,3", "MatMul Max Add q d")])
+def test_a_float_layer_before_a_pair_on_qnn_is_no_gemm_between_reshapes(rows, want):
+    text = f"""(float[{rows},2] x) => (float[{rows},2] y)
+        <float s = {{0.0517}}, uint8 z = {{110}}, float[2,2] w = {{1, -2, 0.5, 3}},
+        float[2] b = {{1, 2}}> {{ p = MatMul(x, w)  h = Add(p, b) {pair("y", "h")} }}"""
+    feed = {"x": noise(*map(int, rows.split(",")), 2)}
+    assert outline(check(text, feed, targets=[21], runtime="qnn", atol=1e-6).model) == want
+
+
+def test_a_small_depthwise_layer_on_qnn_has_no_strides():
+    body = f"w = {DQ}(own, fine)  h = Conv<group = 2, strides = [2, 2]>(a, w) "
+    body += pair("y", "h", "fine, z")
+    model = compiled(body, "qnn", result=(1, 2, 2, 2), rule="layers.every_window_and_then_some")
+    assert outline(model).startswith("q d Conv q d Slice")
+
+
+@pytest.mark.parametrize(
+    ("size", "group", "pad", "kernel"),
+    [((16, 18), 1, 0, (8, 9)), ((19, 9), 2, 0, (9, 2)), ((14, 14), 1, 1, (8, 8))],
+)
+def test_patches_on_rknn_become_channels_and_stay_in_integers(size, group, pad, kernel):
+    shape = (4, 2 // group, *kernel)
+    levels = ",".join(str(int(each)) for each in (noise(*shape).ravel() * 30).clip(-99, 99))
+    counts = ",".join(str((n + 2 * pad) // k) for n, k in zip(size, kernel))
+    text = f"""(float[2,2,{size[0]},{size[1]}] x) => (float[2,4,{counts}] y)
+        <float s = {{0.0517}}, uint8 z = {{110}}, int8{list(shape)} k = {{{levels}}},
+        float[4] ks = {{0.0011, 0.0017, 0.0013, 0.0019}}, float[4] b = {{1, -1, 0.5, 0}}> {{
+        {pair("a", "x")} w = {DQ}<axis = 0>(k, ks)
+        h = Conv<strides = {list(kernel)}, group = {group}, pads = {[pad] * 4}>(a, w, b)
+        {pair("y", "h")} }}"""
+    options = {"runtime": "rknn", "rule": "layers.on_whole_patches", "atol": 1e-6}
+    model = check(text, {"x": noise(2, 2, *size)}, targets=[19], **options).model
+    assert outline(model).endswith("q d Conv q d")
+    assert weights(model)[0][0].shape == (4, shape[1] * kernel[0] * kernel[1], 1, 1)
+
+
+def test_rknn_sees_an_input_through_a_cast():
+    text = (
+        f"(float16[2,4] x) => (float[2,4] y) {CONSTANTS} {{ h = Cast<to = 1>(x) {pair('y', 'h')} }}"
+    )
+    model = check(text, {"x": noise(2, 4)}, targets=[19], runtime="rknn", atol=1e-6).model
+    assert outline(model) == "Cast Identity q d"
 
 
 POOL = "h = AveragePool<kernel_shape = [3, 3], strides = [3, 3]>"

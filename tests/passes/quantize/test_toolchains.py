@@ -101,3 +101,51 @@ def test_a_bias_that_is_floored_in_each_run_needs_no_integers(runtime):
 
 def test_such_a_bias_is_a_constant_once_dequantized():
     assert operators(onnxc.compile(parse(EARLY, 13), dequantize=True).model) == ["Conv", "Add"]
+
+
+@pytest.mark.parametrize(("weight", "stored"), [("k", []), ("low", [np.int8])])
+def test_a_transposed_layer_on_openvino_has_no_zero_point(weight, stored):
+    body = f"w = {DQ}<axis = 1>({weight}, ks, kz)  h = ConvTranspose(a, w)"
+    assert stored_types(unit(body, "openvino", (1, 2, 3, 3)).model) == stored
+
+
+@pytest.mark.parametrize(("axis", "is_packed"), [(0, True), (1, False)])
+def test_a_table_on_openvino_has_scales_only_for_its_rows(axis, is_packed):
+    body = f"w = {DQ}<axis = {axis}>(m, ks, kz)  y = Gather(w, i)"
+    text = f"(int64[3] i) => (float[3,2] y) {CONSTANTS} {{ {body} }}"
+    model = check(text, {"i": [1, 0, 1]}, targets=[21], runtime="openvino", atol=1e-6).model
+    assert (DQ in operators(model)) == is_packed
+
+
+@pytest.mark.parametrize(
+    ("body", "shape", "result", "is_apart"),
+    [
+        ("y = GlobalAveragePool(a)", "2,2,3", "2,2,1", True),
+        ("n = Mul(t, a)  y = ReduceMean<axes = [1]>(n)", "2,2,3", "2,1,3", True),
+        ("y = GlobalAveragePool(a)", "2,2,3,3", "2,2,1,1", False),
+        ("n = Tanh(a)  y = GlobalAveragePool(n)", "2,2,3", "2,2,1", False),
+        ("p = Constant<value_ints = [1, 0, 0, 0]>()  y = Pad(a, p)", "1,3", "2,3", True),
+        ("p = Constant<value_ints = [1, 0, 0, 0]>()  y = Pad(a, p, t)", "2,3", "3,3", True),
+        ("p = Constant<value_ints = [1, 0, 0, 0]>()  y = Pad(a, p)", "2,3", "3,3", False),
+    ],
+    ids=range(7),
+)
+def test_openvino_sums_and_pads_only_those_levels_that_it_can(body, shape, result, is_apart):
+    text = f"(float[{shape}] x) => (float[{result}] y) {CONSTANTS} {{ {pair('a', 'x')} {body} }}"
+    feed = {"x": noise(*map(int, shape.split(",")))}
+    model = check(text, feed, opset=17, targets=[17], runtime="openvino", atol=1e-6).model
+    assert ("Max" in operators(model)) == is_apart
+
+
+def test_tract_learns_the_type_of_levels_from_a_zero_point():
+    body = f"q = {Q}<output_dtype = 3>(x, s)  y = {DQ}(q, s)"
+    text = f"(float[4] x) => (float[4] y) {CONSTANTS} {{ {body} }}"
+    model = check(text, {"x": noise(4)}, targets=[21], runtime="tract").model
+    assert [len(node.input) for node in model.graph.node if node.op_type == Q] == [3]
+
+
+@pytest.mark.parametrize(("zero", "stored"), [(0, []), (1, [np.uint8])])
+def test_unsigned_filters_on_openvino_need_a_zero_point(zero, stored):
+    levels = "u = Constant<value = uint8[2,2,1,1] {9, 3, 0, 7}>() "
+    body = f"{levels} uz = Constant<value = uint8 {{{zero}}}>()  w = {DQ}(u, s, uz)  h = Conv(a, w)"
+    assert stored_types(unit(body, "openvino", (1, 2, 3, 3)).model) == stored
