@@ -281,6 +281,19 @@ def padded_corners(op: Op) -> bool:
     return pads[-1] > 0 == pads[len(pads) // 2 - 1] and any(pads[:-1])
 
 
+@counted_last
+@feature(
+    """(float[3] x) => (float[3] y) <float s = {0.5}, float t = {0.25}> {
+    m = Mul(x, s)  r = Relu(m)  y = Div(r, t) }""",
+    x=[-1, 0, 2],
+)
+def clamped_quotients(op: Op) -> bool:
+    """A Div by a constant reads a Relu or a Clip of a product or a quotient."""
+    clamp = op.operands[0].op if op.kind == "Div" and op.operands[1].const else None
+    scaled = clamp.operands[0].op if clamp and clamp.kind in ("Clip", "Relu") else None
+    return scaled is not None and scaled.kind in ("Div", "Gemm", "Mul")
+
+
 def is_expanded(value: Value) -> bool:
     """Whether it, or a part of it, comes from an Expand that an optimizer can see through to."""
     parts = value.op.operands if value.op and value.op.kind == "Concat" else [value]

@@ -123,3 +123,13 @@ def square_groups(op: Op) -> bool:
     shape = op.operands[0].static_shape if op.kind == "Conv" else None
     groups = op.attr("group") or 1
     return bool(shape and len(shape) == 4 and 1 < groups < shape[1] == groups * shape[3])
+
+
+@feature(
+    """(float[1,2,1,2] x) => (float[1,2,1,2] y) <float[2] s = {1,4}> {
+    y = BatchNormalization(x, s, s, s, s) }"""
+)
+def square_norms(op: Op) -> bool:
+    """A BatchNormalization has as many channels as its last axis is long."""
+    shape = op.operands[0].static_shape if op.kind == "BatchNormalization" else None
+    return bool(shape and len(shape) > 2 and 1 < shape[1] == shape[-1])

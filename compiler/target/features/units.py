@@ -141,10 +141,15 @@ def unrounded_pools(op: Op) -> bool:
     d = DequantizeLinear(x, s, u)  t = Tanh(d)  y = QuantizeLinear(t, s, z) }"""
 )
 def mixed_levels(op: Op) -> bool:
-    """Elementwise functions lead from levels of one type to a QuantizeLinear with another."""
-    if op.kind not in ELEMENTWISE or not (quantizers := _quantizers_after(op)):
+    """Moves or elementwise functions lead from levels to a QuantizeLinear with another type."""
+    first: Op | None
+    if op.kind == Q:
+        first, quantizers = op.operands[0].before(REARRANGING).op, [op]
+        first = first if first and first.kind == DQ else None
+    elif op.kind in ELEMENTWISE:
+        first, quantizers = op, _quantizers_after(op)
+    else:
         return False
-    first: Op | None = op
     while first and first.kind in ELEMENTWISE:
         first = first.operands[0].op
     if first is None or first.kind != DQ:

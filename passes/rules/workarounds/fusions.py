@@ -103,10 +103,10 @@ def repeats_written_out(op: Match, b: Builder) -> Expr:
     return op.again(*(with_itself(x) if is_expanded(x.value) else x for x in op.inputs))
 
 
-@works_around("constant-attention")
-def weights_by_way_of_a_copy(op: Match, b: Builder) -> Expr:
-    weights, values = op.inputs
-    return op.again(with_itself(weights), values)
+@works_around("clamped-quotients", "constant-attention")
+def left_by_way_of_a_copy(op: Match, b: Builder) -> Expr:
+    left, right = op.inputs
+    return op.again(with_itself(left), right)
 
 
 @works_around("int64-outputs")

@@ -149,3 +149,28 @@ def test_unsigned_filters_on_openvino_need_a_zero_point(zero, stored):
     levels = "u = Constant<value = uint8[2,2,1,1] {9, 3, 0, 7}>() "
     body = f"{levels} uz = Constant<value = uint8 {{{zero}}}>()  w = {DQ}(u, s, uz)  h = Conv(a, w)"
     assert stored_types(unit(body, "openvino", (1, 2, 3, 3)).model) == stored
+
+
+def test_tract_does_not_go_straight_from_unsigned_levels_to_signed_ones():
+    body = f"u = Constant<value = uint8[3] {{0, 7, 255}}>()  g = Gather(u, i)  d = {DQ}(g, s) "
+    text = f"(int64[2] i) => (float[2] y) {CONSTANTS} {{ {body} {pair('y', 'd', 't')} }}"
+    model = check(text, {"i": [2, 1]}, targets=[21], runtime="tract").model
+    assert f"{DQ} Max {Q}" in " ".join(operators(model))
+
+
+def test_a_relu_between_roundings_in_floats_is_kept_apart_on_litert():
+    assert "Mul Relu Max Div" in " ".join(operators(unit("h = Relu(a)", "litert").model))
+
+
+def test_a_norm_with_as_many_channels_as_columns_is_spelled_out_on_litert():
+    body = "h = BatchNormalization(a, row, row, row, ks)"
+    for width, is_kept in ((2, False), (3, True)):
+        model = unit(body, "litert", (1, 2, 3, width)).model
+        assert ("BatchNormalization" in operators(model)) == is_kept
+
+
+def test_ncnn_gets_no_gemm_with_a_factor():
+    model = unit(f"w = {DQ}(m, s)  h = Gemm<alpha = 0.5>(a, w)", "ncnn").model
+    assert {
+        each.f for node in model.graph.node for each in node.attribute if each.name == "alpha"
+    } <= {1}
