@@ -21,7 +21,7 @@ from onnxc.ir.dtypes import UINT8
 from onnxc.ir.graph import Op, Value
 from onnxc.target.features.feature import counted_last, feature
 from onnxc.target.features.kernels import negative_indices
-from onnxc.target.features.units import grids_ahead
+from onnxc.target.features.units import grids_ahead, level_widths
 
 _SUMS = ("GlobalAveragePool", "ReduceMean", "ReduceSum")
 _PASSED = MOVES | set("""
@@ -159,6 +159,34 @@ def regridded_moves(op: Op) -> bool:
     return any(
         op.kind == "Pad" or math.isclose(each.scale, own.scale, rel_tol=1e-6) for each in others
     )
+
+
+@counted_last
+@feature(
+    """(float[1,4] x) => (float[1,4] y)
+    <float s = {0.0625}, uint8 z = {128}, float t = {0.006}, uint8 u = {142}> {
+    q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  p = Softmax(d)
+    r = QuantizeLinear(p, t, u)  y = DequantizeLinear(r, t, u) }"""
+)
+def shifted_probabilities(op: Op) -> bool:
+    """A Softmax between pairs has a zero point above the middle level."""
+    is_quantized = op.kind == "Softmax" and Grids().of(op.operands[0]) is not None
+    return is_quantized and any(sum(each.steps) < -1 for each in grids_ahead(op))
+
+
+@counted_last
+@feature(
+    """(float[2,2] x, float[2,2] v) => (float[2,2] y) <float s = {0.0078125}, uint16 z = {32768}> {
+    p = QuantizeLinear(x, s, z)  a = DequantizeLinear(p, s, z)
+    q = QuantizeLinear(v, s, z)  b = DequantizeLinear(q, s, z)
+    m = MatMul(a, b)  r = QuantizeLinear(m, s, z)  y = DequantizeLinear(r, s, z) }""",
+    opset=21,
+    v=[[0.5, -0.75], [0.25, 0.875]],
+)
+def wide_products(op: Op) -> bool:
+    """A MatMul between pairs has a second factor that is computed, and has 16 bits."""
+    is_computed = op.kind == "MatMul" and not is_weight(op.operands[1])
+    return is_computed and level_widths(op)[2:] == [16]
 
 
 @counted_last

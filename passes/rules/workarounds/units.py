@@ -42,7 +42,8 @@ def after_two_operands(op: Match, b: Builder) -> Expr:
 
 
 @works_around("clipped-levels", "float-constants", "narrow-sigmoids", "padded-levels")
-@works_around("regridded-moves", "rounded-biases", "summed-levels", "wide-levels")
+@works_around("regridded-moves", "rounded-biases", "shifted-probabilities", "summed-levels")
+@works_around("wide-levels", "wide-products")
 def on_floats(op: Match, b: Builder) -> Expr:
     """An optimizer would drop a copy before it looks for units."""
     first = next(each for each in op.raw.operands if each.const is None)

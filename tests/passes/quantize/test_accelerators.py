@@ -149,8 +149,10 @@ def test_a_missing_zero_point_is_spelled_out():
         (f"h = Relu(a) {pair('y', 'h', 's, floor')}", "q d Max Relu q d"),
         (f"h = {SWAP}(a) {pair('y', 'h', 's, floor')}", "q d Max Transpose q d"),
         (f"h = {SWAP}(a) {pair('y', 'h', 't, floor')}", "q d Transpose q d"),
+        (f"h = Softmax(a) {pair('y', 'h', 's, top')}", "q d Max Softmax q d"),
+        (f"h = Softmax(a) {pair('y', 'h', 's, z')}", "q d Softmax q d"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_what_qnn_would_skip_on_levels_runs_in_floats(body, want):
     assert outline(compiled(body, "qnn")) == want
@@ -160,6 +162,13 @@ def test_what_qnn_would_skip_on_levels_runs_in_floats(body, want):
 def test_a_pad_on_qnn_changes_no_grid(grid, is_apart):
     body = f'h = Pad<mode = "reflect">(a, pads) {pair("y", "h", grid)}'
     assert ("Max Pad" in outline(compiled(body, "qnn", result=(1, 2, 6, 6)))) == is_apart
+
+
+@pytest.mark.parametrize(("grid", "is_apart"), [("s, z", False), ("s, wide", True)])
+def test_a_second_factor_on_qnn_keeps_its_16_bits(grid, is_apart):
+    factors = pair("a", "x", "s, wide") + "g = Sin(x) " + pair("p", "g", grid)
+    model = compiled(f"{factors} h = MatMul(a, p) {pair('y', 'h', 't, wide')}", "qnn")
+    assert ("Max" in operators(model)) == is_apart
 
 
 def test_qnn_gets_no_pad_that_repeats_the_edge():
