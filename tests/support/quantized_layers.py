@@ -132,17 +132,20 @@ def _factors(g, x, form, shape, axis):
 
 def convolution(g):
     x, form = g.tensor((3, 4)), g.form("operators", "integers", "dynamic", "weights")
+    if is_tiled := g.chance(15):  # As in a vision transformer.
+        x = g.new_tensor([g.pick(1, 2), 2, g.between(8, 17), g.between(2, 3)])
     (_, channels, *sizes), kind = x.shape, "ConvTranspose" if g.chance(10) else "Conv"
     form = form if kind == "Conv" or form == "weights" else "pairs"
     group = g.pick(1, 1, channels) if kind == "Conv" else 1
     count, kernel = group * g.between(1, 3), [g.between(1, min(n, 3)) for n in sizes]
+    kernel[0] = 8 if is_tiled else kernel[0]
     shape = [count, channels // group] if kind == "Conv" else [channels, count]
     axis = None if form in ("integers", "dynamic") and g.chance(2) else int(kind != "Conv")
     x, w = _factors(g, x, form, shape + kernel, axis)
     attributes = {
         "group": group, "kernel_shape": g.pick(None, kernel),
         "pads": g.pick(None, [g.between(0, n - 1) * (kind == "Conv") for n in kernel * 2]),
-        "strides": g.pick(None, None, g.between(1, 2, len(sizes))),
+        "strides": kernel if is_tiled else g.pick(None, None, g.between(1, 2, len(sizes))),
     }  # fmt: skip
     bias = None
     if form in ("pairs", "operators") and not g.chance(3):
