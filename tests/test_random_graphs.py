@@ -4,10 +4,11 @@ from collections import Counter
 
 import pytest
 
+import fuzz_consumer
 import networks
 from differential import Ordinary
 from fuzz import one
-from harness import needs_current_kernels
+from harness import needs_current_kernels, run
 from padded_graphs import Padded
 from quantized_targets import Quantized
 
@@ -33,6 +34,18 @@ def test_quantized_output_agrees_and_is_written_as_wanted():
     counts = Counter(one(number, Quantized())[0] for number in range(QUANTIZED_GRAPHS))
     assert not counts["fault"]
     assert counts["refused"] + counts["unfit"] < MOST_REFUSED * counts.total()
+
+
+@pytest.mark.random
+@needs_current_kernels
+def test_the_run_on_a_real_toolchain_tells_right_from_wrong():
+    def outcomes(error):
+        def toolchain(path, feed):
+            return {f"arr_{n}": y + error for n, y in enumerate(run(path, feed))}
+
+        return {fuzz_consumer.one(seed, "mnn", toolchain) for seed in range(8)} - {"refused"}
+
+    assert outcomes(0) == {"agreed"} and outcomes(100) == {"wrong"}
 
 
 @pytest.mark.random

@@ -289,9 +289,24 @@ def padded_corners(op: Op) -> bool:
 )
 def clamped_quotients(op: Op) -> bool:
     """A Div by a constant reads a Relu or a Clip of a product or a quotient."""
-    clamp = op.operands[0].op if op.kind == "Div" and op.operands[1].const else None
-    scaled = clamp.operands[0].op if clamp and clamp.kind in ("Clip", "Relu") else None
-    return scaled is not None and scaled.kind in ("Div", "Gemm", "Mul")
+    if op.kind != "Div" or op.operands[1].const is None:
+        return False
+    scaled = op.operands[0].before(("Clip", "Relu"))
+    kind = scaled.op.kind if scaled.op else ""
+    return scaled is not op.operands[0] and kind in ("Div", "Gemm", "Mul")
+
+
+@counted_last
+@feature(
+    """(float[1,2,3] x) => (float[1,3,2] y)
+    <float[1,2,2] w = {1,2,-1,0.5}, float[3,1] c = {1,-2,3}> {
+    p = MatMul(w, x)  t = Transpose<perm=[0,2,1]>(p)  y = Mul(t, c) }"""
+)
+def scaled_transposes(op: Op) -> bool:
+    """A Mul by a constant reads a Transpose of a MatMul whose left factor is constant."""
+    swap = op.operands[0].op if op.kind == "Mul" and op.operands[1].const else None
+    layer = swap.operands[0].op if swap and swap.kind == "Transpose" else None
+    return bool(layer and layer.kind == "MatMul" and layer.operands[0].const)
 
 
 def is_expanded(value: Value) -> bool:

@@ -10,6 +10,7 @@ from onnxc.dialects.onnx.quantized import (
     DQ,
     LAYERS,
     Grids,
+    Q,
     Weight,
     carried,
     is_implied,
@@ -202,6 +203,18 @@ def rounded_biases(op: Op) -> bool:
     makers = [each.op for each in op.operands if each.const is None]
     layer = makers[0] if len(makers) == 1 else None
     return bool(layer and layer.kind == "MatMul" and layer.operands[1].const and grids_ahead(op))
+
+
+@counted_last
+@feature(
+    """(float[1,1,1,3] x) => (float[1,1,1,3] c, float[1,1,1,3] y)
+    <float s = {0.0078125}, uint8 z = {128}, float a = {-9}, float b = {9}> {
+    t = Neg(x)  c = Clip(t, a, b)  q = QuantizeLinear(c, s, z)  y = DequantizeLinear(q, s, z) }"""
+)
+def rounded_outputs(op: Op) -> bool:
+    """A QuantizeLinear reads the result of a clamp, which is an output too."""
+    x = op.operands[0] if op.kind == Q else None
+    return bool(x and x.op and x.op.kind in CLAMPS and any(u.kind == "return" for u in x.uses))
 
 
 @feature(

@@ -103,7 +103,7 @@ def repeats_written_out(op: Match, b: Builder) -> Expr:
     return op.again(*(with_itself(x) if is_expanded(x.value) else x for x in op.inputs))
 
 
-@works_around("clamped-quotients", "constant-attention")
+@works_around("clamped-quotients", "constant-attention", "scaled-transposes")
 def left_by_way_of_a_copy(op: Match, b: Builder) -> Expr:
     left, right = op.inputs
     return op.again(with_itself(left), right)

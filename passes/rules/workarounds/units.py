@@ -35,7 +35,7 @@ def behind_a_constant(op: Match, b: Builder) -> list[Expr]:
     return op.again_multi(op.output_count, b.Mul(1.0, op.inputs[0]))
 
 
-@works_around("mixed-levels")
+@works_around("mixed-levels", "rounded-outputs")
 def after_two_operands(op: Match, b: Builder) -> Expr:
     """A copy would count as one more function."""
     return op.again(with_itself(op.inputs[0]), *op.operands[1:])

@@ -158,8 +158,9 @@ def test_tract_does_not_go_straight_from_unsigned_levels_to_signed_ones():
     assert f"{DQ} Max {Q}" in " ".join(operators(model))
 
 
-def test_a_relu_between_roundings_in_floats_is_kept_apart_on_litert():
-    assert "Mul Relu Max Div" in " ".join(operators(unit("h = Relu(a)", "litert").model))
+@pytest.mark.parametrize("body", ["h = Relu(a)", 'r = Relu(a)  h = Clip(r, "", t)'])
+def test_clamps_between_roundings_in_floats_are_kept_apart_on_litert(body):
+    assert "Max Div" in " ".join(operators(unit(body, "litert").model))
 
 
 def test_a_norm_with_as_many_channels_as_columns_is_spelled_out_on_litert():
