@@ -44,8 +44,8 @@ ranges = PerOperator[RangeFunction]()
 def range_of(value: Value) -> Range:
     dtype, const = value.dtype, value.const
     if value.range is None and const is not None and dtype.is_real:
-        is_index = dtype.is_integer and dtype.bits >= 32
-        if const.size <= (limits.FOLDED_ELEMENTS if is_index else _MAX_FLOATS):
+        is_weight = dtype.is_float or (dtype.is_integer and dtype.bits < 32)
+        if const.size <= (_MAX_FLOATS if is_weight else limits.FOLDED_ELEMENTS):
             value.range = Range.of_data(const.array())
     return value.range or Range.of_type(dtype)
 

@@ -174,8 +174,10 @@ def moves_on_floats(op: Match, b: Builder) -> Expr:
     moved, operands = _moved_levels(move, int(grid.zero)), Match(move, b, op.attempt).operands
     require(moved)
     for index, x in enumerate(operands):
-        if x is not None and x.value.dtype is grid.dtype:
-            operands[index] = x.dequantized(grid) if x.value in moved else None
+        if x is not None and x.value in moved:
+            operands[index] = x.dequantized(grid)
+    if move.kind == "Pad":
+        operands[2:3] = [None] * len(operands[2:3])  # The zero point stands for 0.
     b.origin = move.origin
     results = b.multi(present(move.schema), len(move.outputs), *operands, **move.attrs)
     return results[move.outputs.index(levels)]
@@ -227,15 +229,6 @@ def experts_of_quantized_weights(op: Match, b: Builder) -> Expr:
 
 
 # Embedding tables.
-
-
-@simplifies(DQ, FIRST)
-def table_of_levels(op: Match, b: Builder) -> Expr:
-    gather, grid = op.inputs[0].producer("Gather"), present(single_grid(op.raw))
-    table, indices = op.inputs[0].operands_of("Gather")
-    require(table.is_const)
-    b.origin = gather.origin
-    return b.like(gather, table.dequantized(grid), indices)
 
 
 @simplifies("com.microsoft.GatherBlockQuantized", FIRST)

@@ -66,12 +66,15 @@ def conform_formulas(context: Context) -> None:
     def visit(op: Op) -> Replacement | None:
         if op.kind != DQ or (weight := weight_of(op.results[0])) is None:
             return None
-        layers = (each for each in op.results[0].uses if each.kind in LAYERS)
+        layers = [each for each in op.results[0].uses if each.kind in LAYERS]
         is_stray = "weights" not in convention.forms and not all(map(grids.is_in_integers, layers))
-        if is_stray or _too_many_scales(convention, weight.grid, op.results[0]):
+        is_packed = bool(layers) and weight.grid.dtype.bits < 8
+        fitted = _in_a_storage_type(convention, weight, "weights") if is_packed else weight
+        if is_stray or not fitted or _too_many_scales(convention, weight.grid, op.results[0]):
             return Replacement([], [floats.of(weight)])
-        if op.attr("block_size") and not weight.grid.block:  # One block is one scale.
-            (restated,) = _restated(op, weight).ops
+        is_one_block = op.attr("block_size") and not weight.grid.block  # That is one scale.
+        if is_one_block or fitted is not weight:
+            (restated,) = _restated(op, fitted).ops
             ops = trial_replacement(context, restated, context.target)
             return Replacement(ops, ops[-1].outputs) if ops else None
         return None
@@ -84,6 +87,14 @@ def _restated(op: Op, weight: Weight) -> Replacement:
     b = Builder.replacing(op)
     result = b.constant(weight.levels).dequantized(weight.grid)
     return Replacement(b.ops, [result.value])
+
+
+def _in_a_storage_type(convention: Convention, weight: Weight, part: str) -> Weight | None:
+    """One of those for the convention's "weights" or "activations"."""
+    grid, dtypes, symmetric = weight.grid, getattr(convention, part), part in convention.symmetric
+    if (dtypes is None or grid.dtype in dtypes) and (grid.is_symmetric or not symmetric):
+        return weight
+    return stored_in(weight, (grid.dtype, INT8) if dtypes is None else dtypes, symmetric)
 
 
 def _too_many_scales(convention: Convention, grid: Grid, weight: Value) -> str | None:
@@ -197,7 +208,8 @@ class _Conformer:
         products = [each for each in users if each.kind in LAYERS and value in each.operands[:2]]
         if not grid.block and any(grid.axis in summed_axes(each, value) for each in products):
             return None  # Such a scale cannot be taken out of the sum, so no kernel has it.
-        fitted = self._in_a_storage_type(weight, is_factor=bool(layers))
+        # A constant that no layer multiplies is read as an activation is.
+        fitted = _in_a_storage_type(convention, weight, "weights" if layers else "activations")
         if fitted is None:
             cause = "has no storage type for these weights, with a zero point that it takes"
         elif limit := _too_many_scales(convention, grid, value):
@@ -221,15 +233,6 @@ class _Conformer:
         return self.convention.has_integer_kernels and all(
             each.kind == "QuantizeLinear" for result in user.results for each in result.uses
         ) and bool(user.results)  # fmt: skip
-
-    def _in_a_storage_type(self, weight: Weight, is_factor: bool) -> Weight | None:
-        """A constant that no layer multiplies is read as an activation is."""
-        convention, grid = self.convention, weight.grid
-        part = "weights" if is_factor else "activations"
-        dtypes, symmetric = getattr(convention, part), part in convention.symmetric
-        if (dtypes is None or grid.dtype in dtypes) and (grid.is_symmetric or not symmetric):
-            return weight
-        return stored_in(weight, (grid.dtype, INT8) if dtypes is None else dtypes, symmetric)
 
 
 def _converts_a_port(op: Op) -> bool:

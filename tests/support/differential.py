@@ -132,6 +132,7 @@ def trial(random, folder, family, describe=lambda *_: None):
         # An old release had a kernel that is now gone, or no Cast leads to a type that has one.
         is_stranded = "Cast" in options["without"] and "input_types" in options
         is_hindered = any(n in options["without"] or f'"{n}"' in limits for n in ("Cast", "Mul"))
+        is_hindered |= '"inner-bytes"' in limits
         is_stranded |= is_hindered and "uantizeLinear(28)" in str(error)  # Its formula has both.
         is_stranded |= "int64" in options["without_types"] and result.opset < 9  # Nor a formula.
         if not ("runtime" in options or is_stranded) or "NOT_IMPLEMENTED" not in str(error):

@@ -131,9 +131,10 @@ def _factors(g, x, form, shape, axis):
 
 
 def convolution(g):
-    x, form = g.tensor((3, 4)), g.form("operators", "integers", "dynamic", "weights")
-    if is_tiled := g.chance(15):  # As in a vision transformer.
-        x = g.new_tensor([g.pick(1, 2), 2, g.between(8, 17), g.between(2, 3)])
+    is_tiled = g.chance(15)  # As in a vision transformer.
+    image = [g.pick(1, 2), 2, g.between(8, 17), g.between(2, 3)]
+    x = g.new_tensor(image) if is_tiled else g.tensor((3, 4))
+    form = g.form("operators", "integers", "dynamic", "weights")
     (_, channels, *sizes), kind = x.shape, "ConvTranspose" if g.chance(10) else "Conv"
     form = form if kind == "Conv" or form == "weights" else "pairs"
     group = g.pick(1, 1, channels) if kind == "Conv" else 1

@@ -254,6 +254,13 @@ def test_a_product_of_activations_on_rknn_is_apart_and_in_integers(factor):
     assert outline(model).startswith("Identity q") and outline(model).endswith("Max q d MatMul q d")
 
 
+def test_a_guard_against_nan_that_is_decided_does_not_hide_attention_from_rknn():
+    body = f"""g = Softmax(a) {pair("p", "g")} n = IsNaN(p)  e = Where(n, nought, p)
+        {pair("v", "e")} h = MatMul(v, a) {pair("y", "h", "t, z")}"""
+    model = compiled(body, "rknn", (1, 2, 64, 64), atol=0.084, rule="units.apart_from_its_factors")
+    assert "Where" not in operators(model)
+
+
 def test_more_steps_than_a_half_counts_are_only_clipped():
     model = compiled(pair("y", "x", "fine, wide"), "rknn", gain=20, atol=0.00036)
     assert operators(model) == ["Clip"]

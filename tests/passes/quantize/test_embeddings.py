@@ -63,3 +63,9 @@ def test_a_table_of_blocks_becomes_floats_once(is_packed, has_zeros):
     source, feed = single("GatherBlockQuantized", *operands, block_size=16)
     options = {"targets": [21], "without": "com.microsoft", "rule": "absorbing.table_of_blocks"}
     assert DQ not in operators(check(source, feed, **options, **FLOATS).model)
+
+
+def test_indices_may_have_the_type_of_the_levels():
+    text = f"""(int32[2] i) => (float[2] y) <int32[3] k = {{7, -9, 300}}, float s = {{0.5}}>
+        {{ q = Gather(k, i)  y = {DQ}(q, s) }}"""
+    assert operators(check(text, {"i": [2, 0]}, targets=[21], dequantize=True).model) == ["Gather"]

@@ -107,6 +107,18 @@ def types_of_weights(graph):
     return {w.data_type for each in graphs for w in each.initializer if np.prod(w.dims) > 256}
 
 
+def test_the_weights_that_a_formula_unpacks_get_a_type_of_the_target():
+    table = {"quantization": {"weights": ["int8"]}}
+    source = built(
+        _PRODUCT % 'QMoE<k=1, activation_type="gelu">(x, p, w, s,, w, s)',
+        p=np.float32(noise(2, 1)), w=octets(1, 64, 32), s=scales(1, 64),
+    )  # fmt: skip
+    result = onnxc.compile(source, 21, without="com.microsoft", target_file=table).model
+    assert types_of_weights(result.graph) == {TensorProto.INT8}
+    feed = {"x": np.float32(noise(2, 64))}
+    np.testing.assert_allclose(run(result, feed)[0], run(source, feed)[0], atol=1e-3)
+
+
 @pytest.mark.parametrize("case", PACKED)
 @pytest.mark.parametrize("options", [{"dequantize": True}, {"runtime": "qnn"}])
 def test_packed_weights_are_stored_as_floats(case, options):
