@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from onnxc.dialects.onnx.quantized import CLAMPS
 from onnxc.dialects.onnx.traits import BROADCASTING, ELEMENTWISE, MOVES, RESHAPES
 from onnxc.ir.dtypes import FLOAT
 from onnxc.ir.graph import Op, Value
@@ -291,7 +292,7 @@ def clamped_quotients(op: Op) -> bool:
     """A Div by a constant reads a Relu or a Clip of a product or a quotient."""
     if op.kind != "Div" or op.operands[1].const is None:
         return False
-    scaled = op.operands[0].before(("Clip", "Relu"))
+    scaled = op.operands[0].before(CLAMPS)
     kind = scaled.op.kind if scaled.op else ""
     return scaled is not op.operands[0] and kind in ("Div", "Gemm", "Mul")
 

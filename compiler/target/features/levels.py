@@ -11,18 +11,16 @@ from onnxc.dialects.onnx.quantized import (
     LAYERS,
     Grids,
     Q,
-    Weight,
     carried,
     is_implied,
     is_weight,
-    weight_of,
 )
 from onnxc.dialects.onnx.traits import MOVES
 from onnxc.ir.dtypes import UINT8
 from onnxc.ir.graph import Op, Value
 from onnxc.target.features.feature import counted_last, feature
 from onnxc.target.features.kernels import negative_indices
-from onnxc.target.features.units import grids_ahead, level_widths
+from onnxc.target.features.units import grids_ahead, level_widths, weight_for
 
 _SUMS = ("GlobalAveragePool", "ReduceMean", "ReduceSum")
 _PASSED = MOVES | set("""
@@ -40,12 +38,6 @@ def _may_be_levels(value: Value, passed: Collection[str]) -> bool:
             return False
         value = computed[0]
     return op is not None and op.kind == DQ
-
-
-def _weight_for(kind: str, op: Op) -> Weight | None:
-    """What a DequantizeLinear gives, if an operator of that kind reads it."""
-    is_read = op.kind == DQ and any(user.kind == kind for user in op.results[0].uses)
-    return weight_of(op.results[0]) if is_read else None
 
 
 @counted_last
@@ -87,7 +79,7 @@ def padded_levels(op: Op) -> bool:
 )
 def column_scales(op: Op) -> bool:
     """A Gather reads a weight that has a list of scales along another axis than its first."""
-    weight = _weight_for("Gather", op)
+    weight = weight_for(["Gather"], op)
     return weight is not None and bool(weight.grid.axis) and not weight.grid.block
 
 
@@ -99,7 +91,7 @@ def column_scales(op: Op) -> bool:
 )
 def transposed_zero_points(op: Op) -> bool:
     """A ConvTranspose reads a weight whose zero point is not 0."""
-    weight = _weight_for("ConvTranspose", op)
+    weight = weight_for(["ConvTranspose"], op)
     return weight is not None and not weight.grid.is_symmetric
 
 
@@ -112,7 +104,7 @@ def transposed_zero_points(op: Op) -> bool:
 )
 def positive_filters(op: Op) -> bool:
     """A Conv reads a weight of uint8 whose zero point is 0."""
-    weight = _weight_for("Conv", op)
+    weight = weight_for(["Conv"], op)
     return weight is not None and weight.grid.dtype is UINT8 and weight.grid.is_symmetric
 
 

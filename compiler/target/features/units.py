@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -57,6 +57,12 @@ def grids_ahead(op: Op) -> list[Grid]:
     """Those to which its result is rounded, at once or after moves and clamps."""
     readers = _readers(op, lambda each: each.kind in CLAMPS or carried(each))
     return [grid for each in readers if each.kind == Q and (grid := single_grid(each))]
+
+
+def weight_for(kinds: Collection[str], op: Op) -> Weight | None:
+    """What a DequantizeLinear gives, if an operator of one of these kinds reads it."""
+    is_read = op.kind == DQ and any(user.kind in kinds for user in op.results[0].uses)
+    return weight_of(op.results[0]) if is_read else None
 
 
 def _is_centred(grid: Grid) -> bool:
@@ -223,8 +229,7 @@ def _channel_axis(layer: Op, weight: Value) -> int | None:
 )
 def asymmetric_weights(op: Op) -> bool:
     """A layer's weights have a list of scales or 16 bits, and a zero point that is off centre."""
-    weight = weight_of(op.results[0]) if op.kind == DQ else None
-    if weight is None or not any(user.kind in LAYERS for user in op.results[0].uses):
+    if (weight := weight_for(LAYERS, op)) is None:
         return False
     grid = weight.grid
     return (grid.axis is not None or grid.dtype.bits == 16) and not _is_centred(grid)
@@ -247,11 +252,10 @@ def spare_levels(weight: Weight) -> Array:
 )
 def centred_weights(op: Op) -> bool:
     """A layer's bytes have the middle level for their zero point, and could do with a lower one."""
-    weight = weight_of(op.results[0]) if op.kind == DQ else None
+    weight = weight_for(LAYERS, op)
     if weight is None or weight.grid.dtype.bits != 8 or weight.grid.block:
         return False
-    is_read = any(user.kind in LAYERS for user in op.results[0].uses)
-    return is_read and _is_centred(weight.grid) and bool(spare_levels(weight).any())
+    return _is_centred(weight.grid) and bool(spare_levels(weight).any())
 
 
 def level_widths(op: Op) -> list[int]:
